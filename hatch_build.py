@@ -1,0 +1,45 @@
+"""Compiles the C parts into the package. The build backend runs this; so does `make native`."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+SOURCES = Path(__file__).parent / "src"
+NATIVE = SOURCES / "rankwatch" / "native"
+FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra"]
+SHIM_FLAGS = ["-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-ldl"]
+
+
+def compile_folder(folder: str, output: Path, flags: list[str]) -> None:
+    compiler = shlex.split(os.environ.get("CC", "cc"))
+    if not shutil.which(compiler[0]):
+        raise SystemExit(f"rankwatch: no C compiler named {compiler[0]}; install gcc, or set CC")
+    output.parent.mkdir(exist_ok=True)
+    draft = output.with_name(f".{output.name}.{os.getpid()}")
+    sources = sorted((SOURCES / folder).glob("*.c"))
+    site_flags = shlex.split(os.environ.get("CFLAGS", ""))
+    subprocess.run([*compiler, *FLAGS, *site_flags, *sources, "-o", draft, *flags], check=True)
+    # Writing over a library that running jobs have mapped would crash them.
+    draft.replace(output)
+
+
+def compile_all() -> None:
+    compile_folder("shim", NATIVE / "librankwatch.so", SHIM_FLAGS)
+    compile_folder("injector", NATIVE / "rankwatch-fault", ["-lm"])
+
+
+class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        compile_all()
+        build_data["pure_python"] = False
+        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")
+
+
+if __name__ == "__main__":
+    compile_all()

@@ -1,0 +1,1 @@
+"""The node service: ingest, publishing, metrics and the main loop."""

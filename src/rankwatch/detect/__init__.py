@@ -1,0 +1,1 @@
+"""Detection as a pure library: records in, alerts out, no sockets and no clock."""

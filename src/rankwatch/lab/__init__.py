@@ -1,0 +1,1 @@
+"""Jobs under a private daemon, injected faults, campaigns and the demo."""

@@ -1,0 +1,1 @@
+"""What /proc says of the ranks and of whoever takes their cores."""

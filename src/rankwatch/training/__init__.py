@@ -1,0 +1,1 @@
+"""Fitting and scoring on recorded runs. The only importer of scikit-learn."""

@@ -1,0 +1,29 @@
+"""Debian's two MPI families."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+
+ALLOW_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+@dataclass(frozen=True)
+class Mpi:
+    name: str
+
+    def build(self, source, output, *flags):
+        compiler = "mpif90" if source.suffix.lower() == ".f90" else "mpicc"
+        command = [f"{compiler}.{self.name}", "-O1", "-Wall", "-Werror", source, "-o", output, *flags]
+        subprocess.run(command, check=True, cwd=output.parent)
+        return output
+
+    def launch(self, *program, ranks=2, bind="core"):
+        oversubscribe = ["--oversubscribe"] if self.name == "openmpi" else []
+        return [f"mpirun.{self.name}", *oversubscribe, "--bind-to", bind, "-np", str(ranks), *map(str, program)]
+
+
+OPEN_MPI, MPICH = Mpi("openmpi"), Mpi("mpich")
+
+
+def job_environment(**settings):
+    return {**os.environ, **ALLOW_ROOT, **{name: str(value) for name, value in settings.items()}}
