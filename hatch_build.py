@@ -13,7 +13,11 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 SOURCES = Path(__file__).parent / "src"
 NATIVE = SOURCES / "rankwatch" / "native"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra"]
-SHIM_FLAGS = ["-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-ldl"]
+SHIM_FLAGS = [
+    *("-D_GNU_SOURCE", "-shared", "-fPIC", "-fvisibility=hidden", "-fasynchronous-unwind-tables", "-fno-plt"),
+    # Before glibc 2.34, dlsym and the thread keys are in libraries of their own.
+    *("-Wl,-z,nodelete,-z,defs,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0"),
+]
 
 
 def compile_folder(folder: str, output: Path, flags: list[str]) -> None:

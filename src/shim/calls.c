@@ -1,0 +1,39 @@
+#include "calls.h"
+
+#include <string.h>
+
+#define CALL(name, lower, spellings, count, strings, roles) \
+    _Static_assert(sizeof roles == count + 1 && count + 1 + strings <= MAX_ARGUMENTS, "the row of MPI_" #name);
+#include "calls.def"
+#undef CALL
+
+const struct call_row call_rows[CALL_COUNT] = {
+#define CALL(name, lower, spellings, count, strings, roles) {"MPI_" #name, roles},
+#include "calls.def"
+#undef CALL
+};
+
+static int8_t first_of(const char *roles, const char *letters)
+{
+    const char *found = strpbrk(roles, letters);
+    return found ? found - roles : -1;
+}
+
+struct signature signature_of(enum call call, int form)
+{
+    const char *roles = call_rows[call].roles;
+    int only_in_c = call == CALL_Init || call == CALL_Init_thread ? 2 : 0; /* argc and argv */
+    return (struct signature){
+        .call = call,
+        .form = form,
+        .roles = roles,
+        .count = first_of(roles, "NIL"),
+        .type = first_of(roles, "T"),
+        .root_count = first_of(roles, "nio"),
+        .root_type = first_of(roles, "t"),
+        .root = first_of(roles, "r"),
+        .comm = first_of(roles, "cg"),
+        .flag = first_of(roles, "f"),
+        .ierror = form & FORTRAN ? (int)strlen(roles) - only_in_c : -1,
+    };
+}

@@ -1,0 +1,48 @@
+/* The table of calls, and the arguments of one call in any spelling. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+/* No wrapped call takes a floating-point argument, so each fits an integer register or a stack slot. */
+typedef intptr_t word;
+
+enum { MAX_ARGUMENTS = 14 };
+
+enum call {
+#define CALL(name, ...) CALL_##name,
+#include "calls.def"
+#undef CALL
+    CALL_COUNT
+};
+
+/* The bits of a form. Fortran passes everything by reference; large counts have 64 bits. */
+enum { FORTRAN = 1, LARGE = 2 };
+
+/* Arrays, not pointers, which every process on the node would have to relocate. */
+struct call_row {
+    char name[36];
+    char roles[MAX_ARGUMENTS];
+};
+extern const struct call_row call_rows[CALL_COUNT];
+
+/* Where one spelling of a call has the arguments that the shim reads; -1 for those that it lacks. */
+struct signature {
+    enum call call;
+    int form;
+    const char *roles;
+    int8_t count, type, root_count, root_type, root, comm, flag, ierror;
+};
+
+struct signature signature_of(enum call call, int form);
+
+static inline int int_argument(const struct signature *signature, const word *arguments, int position)
+{
+    return signature->form & FORTRAN ? *(const int *)arguments[position] : (int)arguments[position];
+}
+
+/* Surplus arguments are harmless, since the caller removes them. */
+static inline word call_with(void *function, const word *a)
+{
+    typedef word any(word, word, word, word, word, word, word, word, word, word, word, word, word, word);
+    return ((any *)function)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13]);
+}

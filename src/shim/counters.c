@@ -1,0 +1,223 @@
+#include "counters.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "descriptor.h"
+#include "glibc.h"
+#include "modules.h"
+#include "settings.h"
+
+#define DEFAULT_COUNTERS "PAPI_TOT_INS,PAPI_TOT_CYC"
+#define PAPI_FILE "libpapi.so"
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+enum { PAPI_NULL = -1, PAPI_EINVAL = -1, CLOSE_ON_EXEC = 1, MAX_COUNT_PER_NS = 1000 };
+
+char counter_names[MAX_COUNTERS][COUNTER_NAME_SIZE];
+int counter_count;
+
+static struct {
+    int (*library_init)(int), (*thread_init)(pthread_t (*)(void)), (*unregister_thread)(void);
+    int (*create_eventset)(int *), (*add_named_event)(int, const char *), (*cleanup_eventset)(int);
+    int (*destroy_eventset)(int *), (*start)(int), (*read)(int, long long *), (*stop)(int, long long *);
+} papi;
+
+/* The file of our copy of libpapi. A program that closes it has closed PAPI's descriptors too, and PAPI would then
+ * read from whatever takes their numbers. */
+static struct descriptor copy;
+
+static bool has_pmu(void)
+{
+    static const char devices[][16] = {"cpu", "cpu_core", "armv8_pmuv3", "armv8_pmuv3_0"};
+    for (size_t i = 0; i < COUNT(devices); i++) {
+        char path[128];
+        snprintf(path, sizeof path, "/sys/bus/event_source/devices/%.15s", devices[i]);
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int parse_names(const char *list)
+{
+    int count = 0;
+    while (count < MAX_COUNTERS && *(list += strspn(list, ", "))) {
+        int length = strcspn(list, ", ");
+        snprintf(counter_names[count++], COUNTER_NAME_SIZE, "%.*s", length, list);
+        list += length;
+    }
+    return count;
+}
+
+static bool program_has_papi(void)
+{
+    return module_named(PAPI_FILE, &(struct module){0});
+}
+
+/* The first mention of the file's name is its soname, by which the program's own dlopen would find our copy. */
+static bool copy_under_another_name(const char *path)
+{
+    FILE *original = fopen(path, "re");
+    char *bytes = NULL;
+    long size = original && fseek(original, 0, SEEK_END) == 0 ? ftell(original) : 0;
+    struct rlimit limit; /* writing past it would kill the process */
+    bool copied = size > 0 && getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)size <= limit.rlim_cur &&
+                  (bytes = malloc(size)) && pread(fileno(original), bytes, size, 0) == size;
+    char *soname = copied ? memmem(bytes, size, PAPI_FILE, strlen(PAPI_FILE)) : NULL;
+    if (soname)
+        memcpy(soname, "own", 3);
+    copied = copied && descriptor_adopt(&copy, syscall(SYS_memfd_create, "rankwatch-papi", CLOSE_ON_EXEC)) &&
+             write(copy.number, bytes, size) == size;
+    free(bytes);
+    if (original)
+        fclose(original);
+    return copied;
+}
+
+/* A thread runs one event set at a time in a libpapi, so sharing ours would make the program's PAPI_start fail. */
+static void *load_private_papi(void)
+{
+    static const char versions[][8] = {"", ".7.2", ".7.1", ".7.0", ".6.0", ".5.7", ".5"};
+    char path[64];
+    void *original = NULL, *private = NULL;
+    for (size_t i = 0; !original && i < COUNT(versions); i++) {
+        snprintf(path, sizeof path, PAPI_FILE "%.7s", versions[i]);
+        original = dlopen(path, RTLD_NOW);
+    }
+    struct module module;
+    if (original && module_at(find_symbol(original, "PAPI_library_init"), &module) &&
+        copy_under_another_name(module.path)) {
+        snprintf(path, sizeof path, "/proc/%d/./fd/%d", getpid(), copy.number); /* unlike any name the program uses */
+        private = dlopen(path, RTLD_NOW);
+    }
+    if (original) /* only now, because it knew where to find its dependencies */
+        dlclose(original);
+    dlerror();
+    return private;
+}
+
+static bool initialise(void *library)
+{
+#define FIND(name) (papi.name = find_symbol(library, "PAPI_" #name))
+    if (!(FIND(library_init) && FIND(thread_init) && FIND(unregister_thread) && FIND(create_eventset) &&
+          FIND(add_named_event) && FIND(cleanup_eventset) && FIND(destroy_eventset) && FIND(start) && FIND(read) &&
+          FIND(stop)))
+        return false;
+    /* PAPI wants to be told its own version, and has no call that reveals it beforehand. */
+    for (int major = 5; major < 16; major++)
+        for (int minor = 0; minor < 16; minor++) {
+            int version = major << 24 | minor << 16, result = papi.library_init(version);
+            if (result != PAPI_EINVAL)
+                return result == version && papi.thread_init(pthread_self) == 0;
+        }
+    return false;
+}
+
+void counters_prepare(void)
+{
+    const char *list = getenv("RANKWATCH_COUNTERS");
+    if (!list)
+        list = has_pmu() ? DEFAULT_COUNTERS : "";
+    int count = strcmp(list, "none") == 0 ? 0 : parse_names(list);
+    if (count == 0)
+        return;
+    if (program_has_papi() || find_symbol(RTLD_DEFAULT, "PAPI_library_init")) {
+        debug("no counters: the program uses PAPI itself");
+        return;
+    }
+    void *library = load_private_papi();
+    if (library && initialise(library))
+        counter_count = count;
+    else
+        debug("no counters: " PAPI_FILE " is missing or would not start");
+}
+
+static bool is_software(const char *name)
+{
+    static const char marks[][20] = {"_SW_", "-CLOCK", "FAULTS", "CONTEXT-SWITCHES", "MIGRATIONS", "::CS"};
+    for (size_t i = 0; i < COUNT(marks); i++)
+        if (strncasecmp(name, "perf::", 6) == 0 && strcasestr(name, marks[i]))
+            return true;
+    return false;
+}
+
+static void add_events(struct counters *counters, bool software, int most)
+{
+    for (int i = 0; i < counter_count && counters->running < most; i++) {
+        if (is_software(counter_names[i]) != software)
+            continue;
+        if (papi.add_named_event(counters->set, counter_names[i]) == 0)
+            counters->column[counters->running++] = i;
+        else
+            debug("PAPI cannot count %s", counter_names[i]);
+    }
+}
+
+static void release(struct counters *counters)
+{
+    papi.cleanup_eventset(counters->set);
+    papi.destroy_eventset(&counters->set);
+    papi.unregister_thread();
+    counters->running = 0;
+}
+
+void counters_start(struct counters *counters)
+{
+    *counters = (struct counters){.set = PAPI_NULL};
+    if (!counter_count || !descriptor_is_ours(&copy) || program_has_papi() || papi.create_eventset(&counters->set) != 0)
+        return;
+    /* The NMI watchdog holds a counter, so a set that PAPI accepts may still not start. */
+    for (int most = counter_count; most > 0;) {
+        add_events(counters, false, most);
+        if (!counters->running) /* one software event would turn each read of the others into a system call */
+            add_events(counters, true, most);
+        if (counters->running && papi.start(counters->set) == 0)
+            return;
+        most = counters->running - 1;
+        counters->running = 0;
+        papi.cleanup_eventset(counters->set);
+    }
+    debug("no counters: none of them would start");
+    release(counters);
+}
+
+static bool still_running(struct counters *counters)
+{
+    if (counters->running && !descriptor_is_ours(&copy))
+        counters->running = 0;
+    return counters->running;
+}
+
+void counters_stop(struct counters *counters)
+{
+    if (still_running(counters)) {
+        papi.stop(counters->set, counters->before);
+        release(counters);
+    }
+}
+
+void counters_give_way(struct counters *counters)
+{
+    if (counters->running && program_has_papi())
+        counters_stop(counters);
+}
+
+void counters_read(struct counters *counters, int64_t span_ns, float values[MAX_COUNTERS])
+{
+    for (int i = 0; i < MAX_COUNTERS; i++)
+        values[i] = NAN;
+    long long now[MAX_COUNTERS];
+    bool read = still_running(counters) && papi.read(counters->set, now) == 0;
+    for (int i = 0; read && i < counters->running; i++) {
+        uint64_t count = (uint64_t)now[i] - counters->before[i]; /* a fall gives a huge count */
+        if (counters->primed && count / MAX_COUNT_PER_NS <= (uint64_t)span_ns + 10000)
+            values[counters->column[i]] = count;
+        counters->before[i] = now[i];
+    }
+    counters->primed = read;
+}

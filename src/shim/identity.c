@@ -1,0 +1,109 @@
+#include "identity.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "descriptor.h"
+#include "modules.h"
+
+enum { PARENT_FIELD = 4, START_TIME_FIELD = 22, MAX_ANCESTORS = 64 };
+
+struct identity identity;
+
+/* strtoull would need glibc 2.38 where it is built with that. */
+static uint64_t leading_number(const char *text)
+{
+    uint64_t number = 0;
+    while (text && '0' <= *text && *text <= '9')
+        number = 10 * number + (*text++ - '0');
+    return number;
+}
+
+static uint64_t stat_field(int pid, int field)
+{
+    char path[32], text[1024];
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    read_text(path, text, sizeof text);
+    const char *space = strrchr(text, ')'); /* the second field, the name, may hold anything */
+    for (int at = 2; space && at < field; at++)
+        space = strchr(space + 1, ' ');
+    return space ? leading_number(space + 1) : 0;
+}
+
+/* False too for another user's process, such as slurmstepd. */
+static bool has_variable(int pid, const char *name)
+{
+    char path[32], *entry = NULL;
+    snprintf(path, sizeof path, "/proc/%d/environ", pid);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    size_t size = 0, length = strlen(name);
+    bool found = false;
+    while (!found && getdelim(&entry, &size, '\0', file) > 0)
+        found = strncmp(entry, name, length) == 0 && entry[length] == '=';
+    free(entry);
+    fclose(file);
+    return found;
+}
+
+/* Slurm gives the batch script and an interactive shell a SLURM_PROCID too, with no step or a reserved one. */
+static bool in_slurm_step(void)
+{
+    const char *step = getenv("SLURM_STEP_ID");
+    return getenv("SLURM_JOB_ID") && step && '0' <= *step && *step <= '9' && leading_number(step) < 0xfffffff0;
+}
+
+static const char *rank_variable(void)
+{
+    static const char names[][24] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID",
+                                     "FLUX_TASK_RANK"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (getenv(names[i]))
+            return names[i];
+    return in_slurm_step() && getenv("SLURM_PROCID") ? "SLURM_PROCID" : NULL;
+}
+
+/* Ranks are often wrapped in scripts, which have the rank variable as well. */
+static int find_launcher(void)
+{
+    const char *variable = rank_variable();
+    int pid = getpid();
+    for (int steps = 0; variable && steps < MAX_ANCESTORS; steps++) {
+        int parent = steps == 0 ? getppid() : (int)stat_field(pid, PARENT_FIELD);
+        if (parent <= 0)
+            break;
+        pid = parent;
+        if (!has_variable(pid, variable))
+            break;
+    }
+    return pid;
+}
+
+void identity_discover(void)
+{
+    identity.pid = getpid();
+    identity.launcher = find_launcher();
+
+    char path[4096] = "";
+    bool linked = readlink("/proc/self/exe", path, sizeof path - 1) > 0;
+    snprintf(identity.program, NAME_SIZE, "%.128s", linked ? file_name(path) : program_invocation_short_name);
+
+    const char *job = getenv("SLURM_JOB_ID");
+    if (job && *job)
+        snprintf(identity.job_id, NAME_SIZE, "%s", job);
+    else
+        snprintf(identity.job_id, NAME_SIZE, "%d", identity.launcher);
+
+    /* A launcher that is itself inside the step may be one of several there. */
+    if (in_slurm_step() && identity.launcher != identity.pid && !has_variable(identity.launcher, "SLURM_STEP_ID"))
+        snprintf(identity.run, NAME_SIZE, "slurm-%.32s.%.16s.%u", identity.job_id, getenv("SLURM_STEP_ID"),
+                 (unsigned)leading_number(getenv("SLURM_RESTART_COUNT")));
+    else
+        snprintf(identity.run, NAME_SIZE, "pid-%d.%llu", identity.launcher,
+                 (unsigned long long)stat_field(identity.launcher, START_TIME_FIELD));
+}

@@ -1,0 +1,84 @@
+#include "library.h"
+
+#include <stdlib.h>
+
+#include "glibc.h"
+#include "modules.h"
+
+/* A program that holds a copy relocation has moved the object out of the library. */
+static word find_object(void *scope, const char *name)
+{
+    void *moved = find_symbol(RTLD_DEFAULT, name);
+    return (word)(moved ? moved : find_symbol(scope, name));
+}
+
+/* Either family can be built for the standard ABI of MPI 5, whose handles are different. */
+static bool has_standard_abi(void *scope)
+{
+    int (*get_version)(int *, int *) = find_symbol(scope, "PMPI_Abi_get_version");
+    int major = -1, minor;
+    return get_version && get_version(&major, &minor) == 0 && major > 0;
+}
+
+static bool choose_family(void *scope, struct library *mpi)
+{
+    if (find_symbol(scope, "ompi_mpi_comm_world"))
+        *mpi = (struct library){.family = "Open MPI", .world = find_object(scope, "ompi_mpi_comm_world"),
+                                .null_type = find_object(scope, "ompi_mpi_datatype_null"), .in_place = 1,
+                                .cartesian = 1, .graph = 2, .unsupported_error = 52};
+    else if (find_symbol(scope, "MPIR_Dup_fn")) /* MPI_DUP_FN in the mpi.h of MPICH and its heirs */
+        *mpi = (struct library){.family = "MPICH", .int_handles = true, .world = 0x44000000,
+                                .null_type = 0x0c000000, .in_place = -1,
+                                .cartesian = 2, .graph = 1, .unsupported_error = 44};
+    else
+        return false;
+    return !has_standard_abi(scope);
+}
+
+static bool find_functions(void *scope, struct library *mpi)
+{
+#define FIND(name) (mpi->name = find_symbol(scope, "PMPI_" #name))
+    FIND(Group_from_session_pset);
+    FIND(Session_f2c);
+    return FIND(Comm_rank) && FIND(Comm_size) && FIND(Comm_remote_size) && FIND(Comm_test_inter) && FIND(Topo_test) &&
+           FIND(Cartdim_get) && FIND(Graph_neighbors_count) && FIND(Dist_graph_neighbors_count) &&
+           FIND(Type_size_x) && FIND(Group_rank) && FIND(Group_size) && FIND(Group_free) &&
+           (mpi->int_handles || (FIND(Comm_f2c) && FIND(Type_f2c)));
+}
+
+const struct library *library_in(void *scope)
+{
+    static struct library *chosen;
+    const void *key = find_symbol(scope, "PMPI_Init");
+    struct library *known = __atomic_load_n(&chosen, __ATOMIC_ACQUIRE);
+    if (key && !known) {
+        struct library *mpi = malloc(sizeof *mpi);
+        if (mpi && choose_family(scope, mpi) && find_functions(scope, mpi)) {
+            mpi->key = key;
+            if (__atomic_compare_exchange_n(&chosen, &known, mpi, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+                return mpi;
+        }
+        free(mpi);
+    }
+    return known && known->key == key ? known : NULL;
+}
+
+bool library_place(const struct library *mpi, const void *session, int form, int *rank, int *size)
+{
+    if (!session)
+        return mpi->Comm_rank(mpi->world, rank) == 0 && mpi->Comm_size(mpi->world, size) == 0;
+
+    /* Without MPI_Init there is no world communicator, but there is a process set of the same ranks. */
+    if (!mpi->Group_from_session_pset || !(mpi->int_handles || mpi->Session_f2c))
+        return false;
+    word handle = mpi->int_handles ? *(const int *)session
+                  : form & FORTRAN ? mpi->Session_f2c(*(const int *)session)
+                                   : *(const word *)session;
+    union { word wide; int narrow; } group = {0};
+    if (mpi->Group_from_session_pset(handle, "mpi://WORLD", &group.wide) != 0)
+        return false;
+    handle = mpi->int_handles ? group.narrow : group.wide;
+    bool placed = mpi->Group_rank(handle, rank) == 0 && mpi->Group_size(handle, size) == 0;
+    mpi->Group_free(&group.wide);
+    return placed;
+}

@@ -1,0 +1,236 @@
+#include "rank.h"
+
+#include <poll.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "glibc.h"
+#include "identity.h"
+#include "settings.h"
+
+#define FIRST_BATCH_WAIT (10 * MILLISECOND)
+#define BACKLOG_WAIT (25 * MILLISECOND)
+#define LAST_BATCH_WAIT (50 * MILLISECOND)
+enum { SLOTS = 256, SHARED_SLOT = SLOTS - 1 };
+
+const struct library *_Atomic watched_mpi;
+THREAD_LOCAL struct recorder *own_recorder;
+
+static struct recorder *recorders[SLOTS];
+static _Atomic int threads_with_slots;
+static pthread_key_t thread_exit;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static int holders_cancel_state;
+
+/* A thread that was cancelled in one of our system calls would hold the lock for ever. */
+static void forbid_cancellation(void)
+{
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state);
+}
+
+static void unlock(void)
+{
+    int state = holders_cancel_state;
+    pthread_mutex_unlock(&mutex);
+    pthread_setcancelstate(state, NULL);
+}
+
+/* The pid gives away a child that was made without fork(), whose handlers it then skipped. */
+static bool is_watched(void)
+{
+    return watched_mpi && getpid() == identity.pid;
+}
+
+/* Takes the lock, unless there is nothing more to send. */
+static bool lock(void)
+{
+    if (!is_watched())
+        return false;
+    pthread_mutex_lock(&mutex);
+    forbid_cancellation();
+    if (watched_mpi)
+        return true;
+    unlock();
+    return false;
+}
+
+static struct recorder *occupy(int slot)
+{
+    if (!recorders[slot]) {
+        void *memory = mmap(NULL, sizeof(struct recorder), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (memory == MAP_FAILED)
+            return NULL;
+        recorders[slot] = memory;
+        recorders[slot]->batch.slot = slot;
+    }
+    recorders[slot]->in_use = true;
+    recorder_start(recorders[slot]);
+    return recorders[slot];
+}
+
+static struct recorder *take_free_slot(void)
+{
+    int slot = 0;
+    while (slot < SHARED_SLOT && recorders[slot] && recorders[slot]->in_use)
+        slot++;
+    if (slot == SHARED_SLOT || !(own_recorder = occupy(slot)))
+        return NULL;
+    threads_with_slots++;
+    pthread_setspecific(thread_exit, own_recorder);
+    return own_recorder;
+}
+
+struct recorder *rank_add_thread(void)
+{
+    if (threads_with_slots == SHARED_SLOT || !lock())
+        return NULL;
+    struct recorder *recorder = take_free_slot();
+    unlock();
+    if (recorder)
+        counters_start(&recorder->meter.counters);
+    return recorder;
+}
+
+static void end_thread(void *own)
+{
+    struct recorder *recorder = own;
+    own_recorder = NULL;
+    if (getpid() == identity.pid)
+        counters_stop(&recorder->meter.counters);
+    if (lock()) {
+        batch_send(&recorder->batch, &recorder->sites, THREAD_ENDS);
+        recorder->in_use = false;
+        threads_with_slots--;
+        unlock();
+    }
+}
+
+void rank_flush(struct recorder *recorder)
+{
+    bool locked = lock();
+    if (locked)
+        batch_send(&recorder->batch, &recorder->sites, GOES_ON);
+    batch_restart(&recorder->batch, recorder->batch.end_ns);
+    if (locked)
+        unlock();
+}
+
+void rank_send_backlog(void)
+{
+    if (lock()) {
+        transport_send(0);
+        unlock();
+    }
+}
+
+void rank_count_call(enum call call, int64_t start_ns, uint64_t bytes)
+{
+    int64_t now_ns = monotonic_ns();
+    if (!lock())
+        return;
+    struct recorder *shared = recorders[SHARED_SLOT] ? recorders[SHARED_SLOT] : occupy(SHARED_SLOT);
+    if (shared) {
+        struct total *total = &shared->batch.totals[batch_call_row(&shared->batch, call)];
+        total->count++;
+        total->nanoseconds += now_ns - start_ns;
+        total->bytes += bytes;
+        shared->batch.dropped += 2;
+        if (now_ns >= shared->flush_due_ns) {
+            batch_restart(&shared->batch, now_ns);
+            batch_send(&shared->batch, &shared->sites, GOES_ON);
+            shared->flush_due_ns = next_flush_ns(now_ns);
+        }
+    }
+    unlock();
+}
+
+static void forget_in_child(void)
+{
+    watched_mpi = NULL;
+    transport_disown();
+}
+
+struct recorder *rank_prepare(const struct library *mpi)
+{
+    static bool prepared;
+    if (__atomic_exchange_n(&prepared, true, __ATOMIC_ACQ_REL) || switched_on("RANKWATCH_DISABLE"))
+        return NULL;
+    if (!mpi) {
+        debug("this MPI is neither Open MPI nor of the MPICH family; its calls are only passed on");
+        prepared = false; /* it may be a plugin's serial stub, with a real MPI to come */
+        return NULL;
+    }
+    if (pthread_key_create(&thread_exit, end_thread) != 0 || pthread_atfork(NULL, NULL, forget_in_child) != 0)
+        return NULL;
+    clock_prepare();
+    identity_discover();
+    sites_prepare();
+    transport_open();
+    identity.init_ns = monotonic_ns();
+    return take_free_slot();
+}
+
+void rank_begin(const struct library *mpi, const void *session, int form)
+{
+    if (!library_place(mpi, session, form, &identity.rank, &identity.size))
+        return;
+    debug("watching rank %d of %d on %s, in run %s", identity.rank, identity.size, mpi->family, identity.run);
+    counters_prepare();
+    counters_start(&own_recorder->meter.counters);
+    transport_retry_now();
+    watched_mpi = mpi;
+
+    /* The daemon samples a rank once it has heard of it, and the next call may be minutes away. */
+    recorder_hurry(own_recorder, true);
+    recorder_leave(own_recorder, 0, false);
+    if (lock()) {
+        transport_send(monotonic_ns() + FIRST_BATCH_WAIT);
+        unlock();
+    }
+}
+
+/* A signal handler may call exit() or MPI_Abort while its own thread holds the lock. */
+static bool lock_before(int64_t deadline_ns)
+{
+    while (pthread_mutex_trylock(&mutex) != 0) {
+        if (monotonic_ns() >= deadline_ns)
+            return false;
+        poll(NULL, 0, 1);
+    }
+    forbid_cancellation();
+    return true;
+}
+
+static void send_last_batches(enum ending ending, int64_t start_ns)
+{
+    /* The last batches hold the final totals, so they matter more than a backlog. */
+    transport_send(start_ns + BACKLOG_WAIT);
+    transport_drop_backlog();
+    transport_retry_now();
+
+    int final = SLOTS - 1;
+    while (final > 0 && !(recorders[final] && recorders[final]->in_use))
+        final--;
+    for (int slot = 0; slot <= final; slot++)
+        if (recorders[slot] && recorders[slot]->in_use)
+            batch_send(&recorders[slot]->batch, &recorders[slot]->sites, slot == final ? ending : THREAD_ENDS);
+    transport_send(start_ns + LAST_BATCH_WAIT);
+}
+
+void rank_end(enum ending ending)
+{
+    int64_t start_ns = monotonic_ns();
+    if (!is_watched() || !lock_before(start_ns + BACKLOG_WAIT))
+        return;
+    if (watched_mpi)
+        send_last_batches(ending, start_ns);
+    watched_mpi = NULL; /* only now, since it lets threads empty their tables without the lock */
+    unlock();
+}
+
+/* Unlike an atexit handler, this runs after the program's own, which may call MPI_Finalize. */
+__attribute__((destructor)) static void end_at_exit(void)
+{
+    if (watched_mpi)
+        rank_end(THREAD_ENDS);
+}

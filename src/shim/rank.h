@@ -1,0 +1,28 @@
+/* The life of the rank and of its threads' recorders. One lock guards what they share. */
+#pragma once
+#include "recorder.h"
+
+/* Initial-exec makes it one load, but takes from a small reserve that the program's plugins need too. */
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+/* The MPI whose calls are recorded; NULL before it has started, after it has ended, and in a forked child. */
+extern const struct library *_Atomic watched_mpi;
+extern THREAD_LOCAL struct recorder *own_recorder;
+
+/* Before the call that enters MPI. Only the first gets a recorder; others get NULL. */
+struct recorder *rank_prepare(const struct library *mpi);
+
+/* After that call has succeeded, and while it is still being recorded. It ends the call's event. */
+void rank_begin(const struct library *mpi, const void *session, int form);
+
+/* Sends every thread's last batch. */
+void rank_end(enum ending ending);
+
+/* A recorder for the calling thread; NULL past the cap on threads. */
+struct recorder *rank_add_thread(void);
+
+/* For a thread without a recorder: its calls reach the totals, and their events count as dropped. */
+void rank_count_call(enum call call, int64_t start_ns, uint64_t bytes);
+
+void rank_flush(struct recorder *recorder);
+void rank_send_backlog(void);

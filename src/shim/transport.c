@@ -1,0 +1,219 @@
+#include "transport.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "clock.h"
+#include "descriptor.h"
+#include "settings.h"
+
+enum { QUEUE_BYTES = 2 << 20, SOCKET_BYTES = 1 << 20, GREETING_BYTES = 64, LONG_FRAME = 2, COMMAND = 4 };
+#define FIRST_BACK_OFF (50 * MILLISECOND)
+#define MAX_BACK_OFF SECOND
+
+/* A queued message. It is never split by the end of the ring. */
+struct parcel {
+    struct parcel *next;
+    uint64_t events, *dropped;
+    size_t size, sent;
+    uint8_t frame[];
+};
+enum { FRAME_HEADER_BYTES = 9 };
+
+static struct sockaddr_un address;
+static struct descriptor connection;
+static int64_t retry_ns, back_off_ns;
+static uint8_t reply[GREETING_BYTES + 2 + UINT8_MAX];
+static size_t reply_bytes;
+static bool ready;
+
+static uint8_t *ring;
+static struct parcel *_Atomic first;
+static struct parcel *last, *reserved;
+
+static void drop_from(const struct parcel *parcel)
+{
+    for (; parcel; parcel = parcel->next)
+        *parcel->dropped += parcel->events;
+}
+
+/* A half-written frame cannot go on in another connection, and a restarted daemon has no use for old events. */
+static void disconnect(const char *why)
+{
+    debug("no connection to %s: %s", address.sun_path, why);
+    descriptor_close(&connection);
+    drop_from(first);
+    first = NULL;
+    ready = false;
+    reply_bytes = 0;
+    back_off_ns = back_off_ns ? 2 * back_off_ns : FIRST_BACK_OFF;
+    if (back_off_ns > MAX_BACK_OFF)
+        back_off_ns = MAX_BACK_OFF;
+    retry_ns = monotonic_ns() + back_off_ns;
+}
+
+static void try_to_connect(void)
+{
+    static const struct {
+        uint8_t signature[10], version[2];
+        char mechanism[20], filler[32], ready[28];
+    } hello = {{0xff, [9] = 0x7f}, {3, 0}, "NULL", "", {COMMAND, 26, 5, 'R', 'E', 'A', 'D', 'Y',
+               11, 'S', 'o', 'c', 'k', 'e', 't', '-', 'T', 'y', 'p', 'e', 0, 0, 0, 4, 'P', 'U', 'S', 'H'}};
+
+    if (!descriptor_adopt(&connection, socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) ||
+        connect(connection.number, (struct sockaddr *)&address, sizeof address) != 0 ||
+        send(connection.number, &hello, sizeof hello, MSG_NOSIGNAL) != sizeof hello)
+        disconnect(strerror(errno));
+    else
+        setsockopt(connection.number, SOL_SOCKET, SO_SNDBUF, &(int){SOCKET_BYTES}, sizeof(int));
+}
+
+/* Call after a system call returned `result`. Says whether it moved any bytes. */
+static bool progressed(ssize_t result)
+{
+    if (result == 0)
+        disconnect("the daemon closed it");
+    else if (result < 0 && errno != EAGAIN && errno != EINTR)
+        disconnect(strerror(errno));
+    return result > 0;
+}
+
+/* libzmq can lose messages that arrive before it has sent its own READY. */
+static void read_reply(void)
+{
+    ssize_t length = recv(connection.number, reply + reply_bytes, sizeof reply - reply_bytes, MSG_DONTWAIT);
+    if (!progressed(length))
+        return;
+    reply_bytes += length;
+    const uint8_t *command = reply + GREETING_BYTES;
+    if (reply_bytes < GREETING_BYTES + 2u || reply_bytes < GREETING_BYTES + 2u + command[1])
+        return;
+    if (reply[0] != 0xff || command[0] != COMMAND || command[1] < 6 || memcmp(command + 2, "\5READY", 6) != 0) {
+        disconnect("the peer is not a ZeroMQ PULL socket");
+        return;
+    }
+    ready = true;
+    back_off_ns = 0;
+    debug("connected to %s", address.sun_path);
+}
+
+static void send_what_fits(void)
+{
+    if (!descriptor_is_ours(&connection)) {
+        disconnect("the program closed it");
+        return;
+    }
+    if (!ready)
+        read_reply();
+    for (struct parcel *parcel; ready && (parcel = first);) {
+        ssize_t length = send(connection.number, parcel->frame + parcel->sent, parcel->size - parcel->sent,
+                              MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (!progressed(length) || (parcel->sent += length) < parcel->size)
+            break;
+        first = parcel->next;
+    }
+}
+
+void transport_send(int64_t deadline_ns)
+{
+    while (first) {
+        send_what_fits();
+        int64_t left_ms = first && deadline_ns ? (deadline_ns - monotonic_ns()) / MILLISECOND : 0;
+        if (left_ms <= 0)
+            break;
+        poll(&(struct pollfd){.fd = connection.number, .events = ready ? POLLOUT : POLLIN}, 1, left_ms);
+    }
+}
+
+void transport_open(void)
+{
+    const char *path = getenv("RANKWATCH_SOCKET");
+    if (!path || !*path)
+        path = "/run/rankwatch/events.sock";
+    if (strlen(path) >= sizeof address.sun_path) {
+        debug("RANKWATCH_SOCKET is over %zu bytes long; choose a shorter path", sizeof address.sun_path - 1);
+        return;
+    }
+    void *memory = mmap(NULL, QUEUE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return;
+    madvise(memory, QUEUE_BYTES, MADV_NOHUGEPAGE); /* only its start is touched while the daemon keeps up */
+    ring = memory;
+    address.sun_family = AF_UNIX;
+    strcpy(address.sun_path, path);
+    try_to_connect();
+}
+
+void transport_retry_now(void)
+{
+    retry_ns = 0;
+}
+
+static uint8_t *find_room(size_t size)
+{
+    if (!first)
+        return ring;
+    uint8_t *oldest = (uint8_t *)first, *place = last->frame + (last->size + 7) / 8 * 8;
+    if (place > oldest) {
+        if (place + size <= ring + QUEUE_BYTES)
+            return place;
+        place = ring;
+    }
+    return place + size <= oldest ? place : NULL;
+}
+
+uint8_t *transport_reserve(size_t size)
+{
+    transport_send(0);
+    if (connection.number && !descriptor_is_ours(&connection)) {
+        disconnect("the program closed it");
+        transport_retry_now();
+    }
+    if (ring && !connection.number && monotonic_ns() >= retry_ns)
+        try_to_connect();
+    if (!connection.number)
+        return NULL;
+    reserved = (struct parcel *)find_room(sizeof *reserved + FRAME_HEADER_BYTES + size);
+    return reserved ? reserved->frame + FRAME_HEADER_BYTES : NULL;
+}
+
+void transport_commit(size_t size, uint64_t events, uint64_t *dropped)
+{
+    *reserved = (struct parcel){.events = events, .dropped = dropped, .size = FRAME_HEADER_BYTES + size};
+    reserved->frame[0] = LONG_FRAME;
+    memcpy(reserved->frame + 1, &(uint64_t){htobe64(size)}, sizeof(uint64_t));
+    if (first)
+        last->next = reserved;
+    else
+        first = reserved;
+    last = reserved;
+    transport_send(0);
+}
+
+bool transport_has_backlog(void)
+{
+    return first;
+}
+
+void transport_drop_backlog(void)
+{
+    if (first && first->sent) {
+        last = first;
+        drop_from(last->next);
+        last->next = NULL;
+    } else {
+        drop_from(first);
+        first = NULL;
+    }
+}
+
+void transport_disown(void)
+{
+    descriptor_close(&connection);
+}

@@ -1,0 +1,31 @@
+/* A ZeroMQ PUSH peer (ZMTP 3.0) on a non-blocking Unix socket, behind a bounded queue. Callers hold the rank's lock. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MAX_MESSAGE_BYTES = 65536 };
+
+/* Reads RANKWATCH_SOCKET and starts the handshake. */
+void transport_open(void);
+
+/* Lets the next message try to connect, whatever the back-off says. */
+void transport_retry_now(void);
+
+/* Room for a message of at most `size` bytes; NULL if there is no daemon or the queue is full. */
+uint8_t *transport_reserve(size_t size);
+
+/* Queues the reserved message. If it is given up later, `events` is added to `*dropped`. */
+void transport_commit(size_t size, uint64_t events, uint64_t *dropped);
+
+/* Sends what the socket takes, and waits for it to take more until `deadline_ns`; 0 for no wait. */
+void transport_send(int64_t deadline_ns);
+
+/* May be called without the lock. */
+bool transport_has_backlog(void);
+
+/* Gives up the messages of which no byte has been sent. */
+void transport_drop_backlog(void);
+
+/* For a forked child, whose copy of the socket would keep the connection open after the rank has died. */
+void transport_disown(void);
