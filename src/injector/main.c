@@ -1,0 +1,35 @@
+/* Runs one fault where it was pinned, then prints its own record of it. `rankwatch inject` is the front end. */
+#define _GNU_SOURCE
+#include "faults.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static double unix_seconds(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+int main(int argc, char **argv)
+{
+    const struct fault *fault = argc == 4 ? find_fault(argv[1]) : NULL;
+    if (!fault) {
+        fputs("usage: rankwatch-fault NAME TYPE SECONDS\n", stderr);
+        return 2;
+    }
+    double start = unix_seconds();
+    if (run_fault(fault, atof(argv[3]))) {
+        fprintf(stderr, "rankwatch: the fault %s failed: %s\n", fault->name, strerror(errno));
+        return 1;
+    }
+    printf("{\"name\": \"%s\", \"type\": \"%s\", \"cpu\": %d, \"pid\": %d, \"start\": %.3f, \"end\": %.3f}\n",
+           fault->name, argv[2], sched_getcpu(), (int)getpid(), start, unix_seconds());
+    return 0;
+}

@@ -1,0 +1,3 @@
+from rankwatch.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,73 @@
+"""Records clean and faulty runs of a job, each with its truth, for `refresh` and `evaluate`.
+The job should pin its ranks and run for long enough: it is stopped once a run's plan is done.
+Run it on an idle node. After an interrupt, the same command carries on.
+
+example:
+  rankwatch campaign -o runs/ --name cg --faults training --runs 4 -- mpirun -np 2 --bind-to core ./cg.C.x
+"""
+
+import re
+import shlex
+from argparse import ArgumentTypeError, Namespace
+from pathlib import Path
+
+from rankwatch.cli.parsing import Parser, count, fault_name, job_command, seconds
+from rankwatch.lab import faults
+
+
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="each run gets a folder in here")
+    add("--name", type=_name, default="job", help="the application's name (default: %(default)s)")
+    add("--faults", type=_fault_names, metavar="LIST", help=f"names of faults, or {', '.join(faults.SETS)}")
+    add("--program", type=_program, action="append", default=[], metavar="TYPE:COMMAND", help="a fault of your own")
+    add("--runs", type=count, default=2, metavar="N", help="faulty runs (default: %(default)s)")
+    add("--faults-per-run", type=count, default=9, metavar="N", help="default: %(default)s")
+    add("--clean-runs", type=count, default=0, metavar="N", help="default: %(default)s")
+    add("--clean-seconds", type=seconds, default=30, metavar="S", help="once the baseline is ready (default: 30)")
+    add("--seconds", type=seconds, default=1, metavar="S", help="the length of a fault (default: 1)")
+    add("--gap", type=seconds, default=3, metavar="S", help="the time between two faults (default: 3)")
+    add("--seed", type=int, default=0, metavar="N", help="for the order of faults and their victims")
+    parser.add_job()
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", text):
+        raise ArgumentTypeError("use up to 64 letters, digits, dots and dashes")
+    return text
+
+
+def _fault_names(text: str) -> list[str]:
+    return [name for word in text.split(",") for name in faults.SETS.get(word.strip()) or [fault_name(word.strip())]]
+
+
+def _program(text: str) -> tuple[str, str, tuple[str, ...]]:
+    kind, _, command = text.partition(":")
+    if kind not in ("cpu", "mem", "sock") or not command.strip():
+        raise ArgumentTypeError("write cpu, mem or sock, a colon, and a command, as in 'cpu:sha256sum /dev/zero'")
+    return command, kind, tuple(shlex.split(command))
+
+
+def run(options: Namespace) -> None:
+    command = job_command(options)
+    from rankwatch.daemon.logs import configure_logs
+    from rankwatch.lab.campaign import Campaign, record_campaign
+    from rankwatch.lab.injection import Fault
+    from rankwatch.store.models import load_model
+
+    names = options.faults or ([] if options.program else faults.TRAINING)
+    campaign = Campaign(
+        application=options.name,
+        command=command,
+        faults=[Fault(name, faults.type_of_fault(name)) for name in names] + [Fault(*p) for p in options.program],
+        faulty_runs=options.runs,
+        faults_a_run=options.faults_per_run,
+        clean_runs=options.clean_runs,
+        clean_seconds=options.clean_seconds,
+        fault_seconds=options.seconds,
+        gap_seconds=options.gap,
+        seed=options.seed,
+    )
+    configure_logs()
+    for folder in record_campaign(campaign, options.output, options.environment, load_model()):
+        print(folder)

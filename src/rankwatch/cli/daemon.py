@@ -1,0 +1,41 @@
+"""Watches every job on this node that has the shim preloaded. Each flag is also a key of the TOML file.
+
+example:
+  rankwatch daemon --socket /tmp/rankwatch.sock
+"""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from rankwatch.cli.parsing import Parser
+from rankwatch.records import defaults
+
+_KEYS = ("socket", "publish", "metrics", "state", "model", "proc_sampling")
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("--config", type=Path, metavar="F", help="a TOML file; flags win over it")
+    parser.add_argument("--socket", metavar="PATH", help=f"where the shims connect (default: {defaults.SOCKET})")
+    parser.add_argument("--publish", metavar="ENDPOINT", help=f"for subscribers (default: {defaults.PUBLISH})")
+    parser.add_argument("--metrics", metavar="HOST:PORT", help=f"for Prometheus (default: {defaults.METRICS})")
+    parser.add_argument("--state", metavar="DIR", help="a folder that the daemon may write to")
+    parser.add_model()
+    parser.add_proc_switch()
+    parser.set_defaults(proc_sampling=None)
+
+
+def run(options: Namespace) -> None:
+    from rankwatch.daemon.config import load_config
+    from rankwatch.daemon.logs import configure_logs
+
+    options.model = options.model and str(options.model)
+    config = load_config(options.config, {key: vars(options)[key] for key in _KEYS if vars(options)[key] is not None})
+    if config.state:
+        Path(config.state).mkdir(parents=True, exist_ok=True)
+        # numba keeps compiled kernels here when it may not write beside the package.
+        os.environ["XDG_CACHE_HOME"] = config.state
+    from rankwatch.daemon.service import serve
+
+    configure_logs()
+    serve(config)

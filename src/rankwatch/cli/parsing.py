@@ -1,0 +1,59 @@
+"""argparse with one-line errors, and the arguments that several commands take."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import NoReturn
+
+from rankwatch.lab import faults
+from rankwatch.records.errors import UsageError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, name: str, description: str) -> None:
+        text, _, example = description.partition("example:")
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(name, None, text, f"example:{example}", [], argparse.RawDescriptionHelpFormatter)
+        self.allow_abbrev = False
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+    def add_model(self) -> None:
+        self.add_argument("--model", type=Path, metavar="M", help="a model file, in place of the shipped one")
+
+    def add_proc_switch(self) -> None:
+        self.add_argument(
+            "--no-proc",
+            dest="proc_sampling",
+            action="store_false",
+            help="do not sample /proc: the events alone give the rank and the period, but no culprit",
+        )
+
+    def add_job(self) -> None:
+        self.add_argument("job", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the command that starts the job")
+
+
+def job_command(options: argparse.Namespace) -> list[str]:
+    command: list[str] = options.job[1:] if options.job[:1] == ["--"] else options.job
+    if not command:
+        raise UsageError("give the job's command after `--`, as in `-- mpirun -np 2 ./solver`")
+    return command
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number of seconds")
+    return float(text)
+
+
+def count(text: str) -> int:
+    if int(text) < 0:
+        raise argparse.ArgumentTypeError(f"{text} is negative")
+    return int(text)
+
+
+def fault_name(text: str) -> str:
+    if name := faults.find_fault(text):
+        return name
+    raise argparse.ArgumentTypeError(f"{text!r} is none of {', '.join(faults.ALL)}")

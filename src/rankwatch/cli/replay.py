@@ -1,0 +1,37 @@
+"""Runs detection on what `run --record` wrote. With the same model, it gives the alerts that the live run gave.
+
+example:
+  rankwatch replay --json trace/
+"""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from rankwatch.cli.parsing import Parser
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("trace", type=Path, metavar="DIR", help="a recorded run")
+    parser.add_argument("--json", action="store_true", help="print JSON Lines")
+    parser.add_model()
+    parser.add_proc_switch()
+
+
+def run(options: Namespace) -> None:
+    import msgspec
+
+    from rankwatch.records.text import describe
+    from rankwatch.store.models import load_model
+    from rankwatch.training.replay import replay_run
+
+    model = load_model(options.model)
+    header, messages = replay_run(options.trace, model.fault_types.type_of, options.proc_sampling)
+    if header.model_checksum != model.checksum and not options.model:
+        print("rankwatch: this run was recorded with another model, so types may differ", file=sys.stderr)
+    silent = True
+    for _, alert in messages:
+        print(msgspec.json.encode(alert).decode() if options.json else describe(alert))
+        silent = False
+    if silent:
+        print("rankwatch: no faults", file=sys.stderr)

@@ -1,0 +1,38 @@
+"""Watches the ranks of one job on this node, with a private daemon and without root.
+The job's output and exit code pass through. Alerts and a summary go to stderr.
+
+example:
+  rankwatch run --alerts alerts.jsonl -- mpirun -np 2 --bind-to core ./solver
+"""
+
+from argparse import Namespace
+from pathlib import Path
+
+from rankwatch.cli.parsing import Parser, job_command
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("--alerts", type=Path, metavar="F", help="write the alerts here, as JSON Lines")
+    parser.add_argument("--profile", type=Path, metavar="F", help="write the job's MPI profile here, as JSON")
+    parser.add_argument("--record", type=Path, metavar="DIR", help="keep a trace here, for `replay`")
+    parser.add_model()
+    parser.add_proc_switch()
+    parser.add_job()
+
+
+def run(options: Namespace) -> int:
+    command = job_command(options)
+    from rankwatch.daemon.logs import configure_logs
+    from rankwatch.lab.run import run_job
+    from rankwatch.store.models import load_model
+
+    configure_logs()
+    return run_job(
+        command,
+        options.environment,
+        load_model(options.model),
+        alerts=options.alerts,
+        profile=options.profile,
+        record=options.record,
+        proc_sampling=options.proc_sampling,
+    )

@@ -1,0 +1,93 @@
+"""Gathers the detector's inputs from the socket, the clocks and /proc, one tick at a time."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import structlog
+
+from rankwatch.daemon.ingest import Ingest
+from rankwatch.detect.detector import Detector, Output
+from rankwatch.detect.warm_up import warm_up
+from rankwatch.node import procfs
+from rankwatch.node.sampler import Sampler
+from rankwatch.node.scanner import Scanner
+from rankwatch.records.inputs import Exited, Input, Stop, Tick
+from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.trace import TraceWriter
+from rankwatch.store.models import Model
+
+TICK_NS = 100_000_000
+
+_AFTER_FLUSH_NS = 10_000_000  # the shims flush on multiples of TICK_NS
+_SILENT_NS = 250_000_000
+
+log = structlog.get_logger()
+
+
+class Watcher:
+    def __init__(self, socket: Path, settings: DetectionSettings, model: Model, record: Path | None = None) -> None:
+        warm_up(model.fault_types.type_of)
+        self.detector = Detector(settings, model.fault_types.type_of)
+        self._ingest = Ingest(socket)
+        self._trace = TraceWriter(record, settings, model.checksum) if record else None
+        self._sampler = Sampler()
+        self._scanner = Scanner()
+        self._tick_ns = 0
+        self._tick()
+
+    def step(self, idle_seconds: float) -> list[Output]:
+        """Waits for the next tick. With no job to watch, it waits for a batch instead, at most `idle_seconds`."""
+        if self.detector.jobs:
+            time.sleep((TICK_NS - (time.monotonic_ns() - _AFTER_FLUSH_NS) % TICK_NS) * 1e-9)
+        else:
+            self._ingest.wait(idle_seconds)
+        # Exits are noted first, so that the last batches of those ranks are already in the queue.
+        exits: list[Input] = list(self._exits())
+        outputs = [output for received in self._ingest.drain() for output in self._feed(received)]
+        for record in [*exits, *self._scanner.collect()]:
+            self._feed(record)
+        outputs += self._tick()
+        cpus = self.detector.contended_cpus()
+        self._scanner.request(cpus, frozenset(rank.pid for rank in self.detector.ranks()) if cpus else frozenset())
+        self._ingest.limit_memory()
+        return outputs
+
+    def abandon_jobs(self) -> list[Output]:
+        """Ends every job, whether or not its ranks still run."""
+        outputs = []
+        while self.detector.jobs:
+            for rank in list(self.detector.ranks()):
+                self._feed(Exited(rank.pid))
+            outputs += self.step(0)
+        return outputs
+
+    def close_alerts(self) -> list[Output]:
+        """The last step. Jobs that still run are left to the next daemon."""
+        return self._feed(Stop())
+
+    def close(self) -> None:
+        self._scanner.close()
+        self._sampler.close()
+        self._ingest.close()
+        if self._trace:
+            self._trace.close()
+
+    def _exits(self) -> Iterator[Exited]:
+        for rank in self.detector.ranks():
+            if self._tick_ns - rank.heard_ns > _SILENT_NS and not procfs.is_running(rank.pid):
+                yield Exited(rank.pid)
+
+    def _tick(self) -> list[Output]:
+        samples = self._sampler.sample(self.detector.threads()) if self.detector.settings.proc_sampling else b""
+        self._tick_ns = time.monotonic_ns()
+        return self._feed(Tick(self._tick_ns, time.time_ns(), time.process_time_ns(), samples))
+
+    def _feed(self, record: Input) -> list[Output]:
+        if self._trace:
+            try:
+                self._trace.write(record)
+            except OSError as error:
+                log.error("recording_stopped", reason=error.strerror)
+                self._trace = None
+        return self.detector.feed(record)

@@ -1,0 +1,251 @@
+"""The one object that the daemon, `replay` and training all drive. The same inputs give the same alerts."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rankwatch.detect.alerts import JobAlerts, TypeOf
+from rankwatch.detect.clustering import ENDED, NONE, close_windows
+from rankwatch.detect.episodes import Episode
+from rankwatch.detect.events import WARM_UP_SECONDS, score_events
+from rankwatch.detect.jobs import Job, Rank
+from rankwatch.detect.lanes import Lanes, Thread
+from rankwatch.detect.samples import book_samples, excuse_daemon
+from rankwatch.detect.validation import check_rows
+from rankwatch.records.alert import Alert
+from rankwatch.records.inputs import SAMPLE, Exited, Input, Received, Scan, Stop, Tick
+from rankwatch.records.profile import JobEnd
+from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.wire import Batch, MalformedBatchError, Message, decode_batch
+
+MAX_JOBS_A_USER = 512
+MAX_RANKS_A_USER = 2048
+MAX_EVENTS_A_TICK = 500_000
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """A batch that was dropped. `reason` is `malformed` or `quota`."""
+
+    reason: str
+    detail: str
+    uid: int
+    pid: int
+
+
+Output = Alert | JobEnd | Rejected
+
+
+@dataclass(slots=True)
+class Tally:
+    batches: int = 0
+    events: int = 0
+    events_dropped: int = 0
+    events_shed: int = 0
+    rejected: Counter[str] = field(default_factory=Counter)
+
+
+class Detector:
+    def __init__(self, settings: DetectionSettings, type_of: TypeOf) -> None:
+        self.settings = settings
+        self.tally = Tally()
+        self.jobs: dict[tuple[int, str], Job] = {}
+        self._type_of = type_of
+        self._lanes = Lanes()
+        self._alerts: dict[Job, JobAlerts] = {}
+        self._episodes: dict[int, Episode] = {}  # by lane
+        self._scans: deque[Scan] = deque(maxlen=32)
+        self._clock = Tick(0, 0, 0)
+        self._jobs_seen = 0
+        self._events_this_tick = 0
+
+    def feed(self, record: Input) -> list[Output]:
+        """Alerts and job ends come out at ticks. The first input must be one."""
+        match record:
+            case Received():
+                return self._receive(record)
+            case Tick():
+                return self._tick(record)
+            case Scan():
+                self._scans.append(record)
+            case Exited(pid):
+                self._mark_exited(pid)
+            case Stop():
+                self._lanes.states["ending"] = True
+                return self._settle()
+        return []
+
+    def threads(self) -> list[tuple[int, int]]:
+        """The pid and tid of each thread that should be sampled."""
+        return [(thread.rank.pid, thread.tid) for thread in self._lanes.by_lane.values()]
+
+    def ranks(self) -> Iterator[Rank]:
+        """Those that are still inside MPI."""
+        return (rank for job in self.jobs.values() for rank in job.ranks.values() if not rank.left)
+
+    def contended_cpus(self) -> frozenset[int]:
+        """The cores that should be scanned for a culprit."""
+        states = self._lanes.states
+        return frozenset(states["cpu"][states["contended"]].tolist())
+
+    def open_alerts(self) -> list[Alert]:
+        return [alert for alerts in self._alerts.values() for alert in alerts.open_alerts()]
+
+    def _receive(self, received: Received) -> list[Output]:
+        try:
+            batch = decode_batch(received.payload)
+            check_rows(batch)
+        except MalformedBatchError as error:
+            return self._reject("malformed", str(error), received)
+        message = batch.message
+        job = self.jobs.get((received.uid, message.run))
+        if not job or received.pid not in job.ranks:
+            if excess := self._quota_reached(received.uid, job):
+                return self._reject("quota", f"its user already has {excess} here", received)
+            job = job or self._begin_job(received, message)
+            job.ranks[received.pid] = Rank(received.pid, message.rank, message.init_ns)
+        rank = job.ranks[received.pid]
+        dropped, events = rank.update(batch, self._clock.now_ns), len(batch.events) + message.folded
+        job.events += events
+        job.events_dropped += dropped
+        self.tally.batches += 1
+        self.tally.events += events
+        self.tally.events_dropped += dropped
+        self._score(job, rank, batch)
+        if rank.finalized:
+            self._end_lanes(rank.pid)
+        return []
+
+    def _reject(self, reason: str, detail: str, received: Received) -> list[Output]:
+        self.tally.rejected[reason] += 1
+        return [Rejected(reason, detail, received.uid, received.pid)]
+
+    def _quota_reached(self, uid: int, joining: Job | None) -> str | None:
+        jobs = [job for job in self.jobs.values() if job.uid == uid]
+        if not joining and len(jobs) >= MAX_JOBS_A_USER:
+            return f"{MAX_JOBS_A_USER} jobs"
+        return f"{MAX_RANKS_A_USER} ranks" if sum(len(job.ranks) for job in jobs) >= MAX_RANKS_A_USER else None
+
+    def _begin_job(self, received: Received, message: Message) -> Job:
+        self._jobs_seen += 1
+        job = self.jobs[received.uid, message.run] = Job(
+            serial=self._jobs_seen,
+            uid=received.uid,
+            run=message.run,
+            job_id=message.job_id,
+            program=message.program,
+            size=message.size,
+            # Numbers from inside a container's pid namespace mean other processes here.
+            launcher=message.launcher if message.pid == received.pid and message.launcher > 1 else None,
+            first_heard_ns=message.end_ns,
+        )
+        self._alerts[job] = JobAlerts(job, self.settings, self._type_of)
+        return job
+
+    def _score(self, job: Job, rank: Rank, batch: Batch) -> None:
+        message, lanes, window_seconds = batch.message, self._lanes, self.settings.window_seconds
+        tid = message.tid if message.pid == rank.pid else rank.pid
+        thread = lanes.find(rank.pid, tid)
+        if not thread and not rank.exited:
+            thread = lanes.open(job, rank, tid, message.cpu, int(self._clock.now_ns * 1e-9 / window_seconds))
+        if not thread or thread.job is not job:
+            self.tally.events_shed += len(batch.events)
+            return
+        self._events_this_tick += len(batch.events)
+        if shedding := self._events_this_tick > MAX_EVENTS_A_TICK:
+            self.tally.events_shed += len(batch.events) - len(batch.readings)
+        row_of = job.baseline.rows_of(batch.contexts)
+        warm = message.start_ns - job.first_heard_ns >= WARM_UP_SECONDS * 1e9
+        score_events(
+            batch.contexts, batch.events, batch.readings, row_of, job.baseline.rows, lanes.states, lanes.rings,
+            thread.lane, message.start_ns * 1e-9, window_seconds, warm, shedding,
+        )  # fmt: skip
+        state = lanes.states[thread.lane]
+        state["events_until_ns"], state["cpu"], state["ending"] = message.end_ns, message.cpu, message.last
+
+    def _mark_exited(self, pid: int) -> None:
+        for job in self.jobs.values():
+            if (rank := job.ranks.get(pid)) and not rank.left:
+                rank.exited = True
+                rank.heard_ns = self._clock.now_ns
+                rank.end_ns = max(rank.end_ns, self._clock.now_ns)
+        self._end_lanes(pid)
+
+    def _end_lanes(self, pid: int) -> None:
+        for thread in self._lanes.of_process(pid):
+            if thread.rank.left:
+                self._lanes.states[thread.lane]["ending"] = True
+
+    def _tick(self, tick: Tick) -> list[Output]:
+        before, self._clock, self._events_this_tick = self._clock, tick, 0
+        if not self.jobs:
+            return []
+        lanes, window_seconds = self._lanes, self.settings.window_seconds
+        samples = np.frombuffer(tick.samples, SAMPLE)
+        lane_by_sender = {(thread.rank.pid, thread.tid): lane for lane, thread in lanes.by_lane.items()}
+        lane_of = np.array([lane_by_sender.get(key, -1) for key in samples[["pid", "tid"]].tolist()], np.int64)
+        book_samples(samples, lane_of, lanes.states, lanes.rings, tick.now_ns, window_seconds)
+        own_seconds = (tick.own_cpu_ns - before.own_cpu_ns) * 1e-9
+        excuse_daemon(lanes.states, lanes.rings, before.now_ns * 1e-9, tick.now_ns * 1e-9, own_seconds, window_seconds)
+        return self._settle()
+
+    def _settle(self) -> list[Output]:
+        """Closes the windows that can close, and says what follows from them."""
+        while self._follow_periods():
+            pass
+        for lane in np.flatnonzero(self._lanes.states["ending"]).tolist():
+            if thread := self._lanes.by_lane.get(lane):
+                self._lanes.close(thread)
+        clock_offset = (self._clock.unix_ns - self._clock.now_ns) * 1e-9
+        outputs: list[Output] = []
+        for key, job in list(self.jobs.items()):
+            outputs.extend(self._alerts[job].advance(self._clock.now_ns * 1e-9, clock_offset))
+            if job.is_over(self._clock.now_ns):
+                outputs.append(self._job_end(job, clock_offset))
+                del self.jobs[key], self._alerts[job]
+        return outputs
+
+    def _follow_periods(self) -> bool:
+        """Returns whether a period ended, in which case its lane may have more windows to close."""
+        lanes, settings = self._lanes, self.settings
+        close_windows(
+            lanes.states, lanes.rings, lanes.periods, self._clock.now_ns,
+            settings.window_seconds, settings.max_gap_seconds, settings.min_lost_seconds,
+        )  # fmt: skip
+        for lane, episode in list(self._episodes.items()):
+            if lanes.periods[lane]["state"] == NONE or lanes.periods[lane]["first"] != episode.first_window:
+                self._alerts[episode.thread.job].discard(self._episodes.pop(lane))
+        any_ended = False
+        for lane in np.flatnonzero(lanes.periods["state"]).tolist():
+            period = lanes.periods[lane]
+            episode = self._episodes.get(lane) or self._begin_episode(lanes.by_lane[lane], int(period["first"]))
+            episode.update(period, int(lanes.states[lane]["cpu"]), self._scans)
+            if period["state"] == ENDED:
+                period["state"], any_ended = NONE, True
+                del self._episodes[lane]
+        return any_ended
+
+    def _begin_episode(self, thread: Thread, first_window: int) -> Episode:
+        episode = self._episodes[thread.lane] = Episode(thread, first_window, self.settings.window_seconds)
+        self._alerts[thread.job].add(episode)
+        return episode
+
+    def _job_end(self, job: Job, clock_offset: float) -> JobEnd:
+        ranks = job.ranks.values()
+        return JobEnd(
+            host=self.settings.host,
+            job_id=job.job_id,
+            run=job.run,
+            uid=job.uid,
+            program=job.program,
+            start=round(min(rank.init_ns for rank in ranks) * 1e-9 + clock_offset, 3),
+            end=round(max(rank.end_ns for rank in ranks) * 1e-9 + clock_offset, 3),
+            finalized=all(rank.finalized for rank in ranks),
+            faults=job.faults,
+            lost_seconds=round(job.lost_seconds, 3),
+            events=job.events,
+            events_dropped=job.events_dropped,
+            profile=job.profile(),
+        )

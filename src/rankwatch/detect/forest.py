@@ -1,0 +1,67 @@
+"""Decision trees as plain arrays."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+LEAF = -1
+MIN_CONFIDENCE = 0.6
+NODE = np.dtype([("feature", "<i4"), ("left", "<i4"), ("right", "<i4"), ("missing", "<i4"), ("threshold", "<f8")])
+_WAYS = ("left", "right", "missing")
+
+
+@dataclass(frozen=True, slots=True)
+class Forest:
+    """Trees whose leaves are averaged. `left`, `right` and `missing` are the rows of a node's children."""
+
+    features: tuple[str, ...]
+    classes: tuple[str, ...]
+    roots: NDArray[np.int32]
+    nodes: NDArray[Any]
+    values: NDArray[np.float32]  # (nodes, classes)
+
+    def __post_init__(self) -> None:
+        """The kernel checks no bounds, and it ends only because children come after their parents."""
+        inner = np.flatnonzero(self.nodes["feature"] != LEAF)
+        splits = self.nodes[inner]
+        sound = (
+            len(self.roots) > 0
+            and self.values.shape == (len(self.nodes), len(self.classes))
+            and np.isfinite(self.values).all()
+            and ((self.roots >= 0) & (self.roots < len(self.nodes))).all()
+            and ((splits["feature"] >= 0) & (splits["feature"] < len(self.features))).all()
+            and all(((splits[way] > inner) & (splits[way] < len(self.nodes))).all() for way in _WAYS)
+        )
+        if not sound:
+            raise ValueError("its trees do not hold together")
+
+    def predict(self, observed: dict[str, float]) -> NDArray[np.float64]:
+        """The probability of each class. A feature that is absent or NaN is missing."""
+        row = np.array([observed.get(name, math.nan) for name in self.features], np.float32)
+        return _average_leaves(self.roots, self.nodes, self.values, row)
+
+    def type_of(self, observed: dict[str, float]) -> tuple[str, float]:
+        """The likeliest class and its probability. `unknown` is better than a guess."""
+        probabilities = self.predict(observed)
+        confidence = float(probabilities.max())
+        return self.classes[probabilities.argmax()] if confidence >= MIN_CONFIDENCE else "unknown", confidence
+
+
+@njit(cache=True)
+def _average_leaves(
+    roots: NDArray[np.int32], nodes: NDArray[Any], values: NDArray[np.float32], row: NDArray[np.float32]
+) -> NDArray[np.float64]:
+    mean = np.zeros(values.shape[1])
+    for root in roots:
+        at = root
+        while nodes[at]["feature"] != LEAF:
+            node = nodes[at]
+            value = row[node["feature"]]
+            at = node["missing"] if math.isnan(value) else node["left"] if value <= node["threshold"] else node["right"]
+        for label in range(len(mean)):
+            mean[label] += values[at, label] / len(roots)
+    return mean

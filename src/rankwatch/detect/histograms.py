@@ -1,0 +1,110 @@
+"""A job's baseline: for each context, one histogram an observable, learnt from the job's own events.
+
+Buckets are half an octave wide and fixed, so learning is one addition. Scoring is one lookup in a table of -log p,
+which is rebuilt each time that a context's history has grown by an eighth.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from rankwatch.records.wire import MAX_COUNTERS
+
+DURATION, PREEMPTED_SHARE, SWITCH_RATE, FAULT_RATE, FIRST_COUNTER = range(5)
+OBSERVABLES = FIRST_COUNTER + MAX_COUNTERS
+BUCKETS = 64  # from 2**-26 to 2**6
+MAX_CONTEXTS = 2048
+POOLED = 0  # the row that learns from every context, and stands in for those with too little history
+
+MIN_EVENTS = 16
+_FORGET_AT_EVENTS = 1 << 16
+_TAIL_WIDTH_BUCKETS = 2.0
+
+HISTORY = np.dtype(
+    [
+        ("events", "f8"),
+        ("seconds", "f8"),
+        ("rebuild_at", "f8"),
+        ("weights", "f4", (OBSERVABLES, BUCKETS)),
+        ("surprise", "f4", (OBSERVABLES, BUCKETS)),
+    ],
+    align=True,
+)
+
+
+class Baseline:
+    """`rows` holds a HISTORY for each context; `keys` and `slots` are the hash table from context id to row."""
+
+    def __init__(self) -> None:
+        self.keys = np.zeros(2 * MAX_CONTEXTS, np.uint64)
+        self.slots = np.zeros(2 * MAX_CONTEXTS, np.int32)
+        self.rows = np.zeros(16, HISTORY)
+        self.used = 1
+
+    def rows_of(self, contexts: NDArray[Any]) -> NDArray[np.int32]:
+        """The row of each context. Those past MAX_CONTEXTS get the pooled row."""
+        found = np.empty(len(contexts), np.int32)
+        self.used = _find_rows(self.keys, self.slots, self.used, contexts, found)
+        if self.used > len(self.rows):
+            grown = np.zeros(min(2 * self.used, MAX_CONTEXTS), HISTORY)
+            grown[: len(self.rows)] = self.rows
+            self.rows = grown
+        return found
+
+
+@njit(cache=True)
+def _find_rows(
+    keys: NDArray[np.uint64], slots: NDArray[np.int32], used: int, contexts: NDArray[Any], found: NDArray[np.int32]
+) -> int:
+    for index in range(len(contexts)):
+        key = contexts[index]["id"]
+        at = np.int64(key % np.uint64(len(keys)))
+        while slots[at] != POOLED and keys[at] != key:
+            at = (at + 1) % len(keys)
+        if slots[at] == POOLED and used < MAX_CONTEXTS:
+            keys[at], slots[at] = key, used
+            used += 1
+        found[index] = slots[at]
+    return used
+
+
+@njit(cache=True, inline="always")
+def bucket_of(value: float) -> int:
+    """The exponent and first mantissa bit of a float32 are its logarithm, to half an octave."""
+    half_octaves = int(np.float32(value).view(np.int32)) >> 22
+    return min(max(half_octaves - 2 * (127 - 26), 0), BUCKETS - 1)
+
+
+@njit(cache=True)
+def rebuild(history: Any) -> None:
+    """Turns the weights into -log p, and halves a long history so that the baseline follows the job."""
+    for observable in range(OBSERVABLES):
+        _fill_surprise(history["weights"][observable], history["surprise"][observable])
+    if history["events"] >= _FORGET_AT_EVENTS:
+        history["events"] /= 2
+        history["seconds"] /= 2
+        for observable in range(OBSERVABLES):
+            for bucket in range(BUCKETS):
+                history["weights"][observable, bucket] /= 2
+    history["rebuild_at"] = history["events"] * 1.125
+
+
+@njit(cache=True)
+def _fill_surprise(weights: NDArray[np.float32], surprise: NDArray[np.float32]) -> None:
+    """An empty bucket lies on a Gaussian tail of the nearest filled one, on whichever side makes it likelier."""
+    total = 0.0
+    for weight in weights:
+        total += weight
+    for bucket in range(BUCKETS):
+        surprise[bucket] = math.inf if total > 0 else 0.0
+    for step in (1, -1):
+        edge, edge_surprise = 0, math.inf
+        for count in range(BUCKETS):
+            bucket = count if step > 0 else BUCKETS - 1 - count
+            if weights[bucket] > 0:
+                edge, edge_surprise = bucket, math.log(total / weights[bucket])
+            distance = (bucket - edge) / _TAIL_WIDTH_BUCKETS
+            surprise[bucket] = min(surprise[bucket], edge_surprise + 0.5 * distance * distance)

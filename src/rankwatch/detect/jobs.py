@@ -1,0 +1,97 @@
+"""The runs on this node, their ranks, and their profiles."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rankwatch.detect.histograms import Baseline
+from rankwatch.records.inputs import Suspect
+from rankwatch.records.profile import CallTotal, Profile, add_calls
+from rankwatch.records.wire import TOTAL, Batch
+
+_LATE_RANK_NS = 300_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadTotals:
+    """The cumulative fields of a thread's latest batch."""
+
+    sequence: int
+    dropped: int
+    calls: tuple[str, ...]
+    totals: bytes
+
+    def by_call(self) -> Iterator[tuple[str, CallTotal]]:
+        for name, (count, nanoseconds, size) in zip(
+            self.calls, np.frombuffer(self.totals, TOTAL).tolist(), strict=True
+        ):
+            yield name, CallTotal(count, nanoseconds * 1e-9, size)
+
+
+@dataclass(slots=True)
+class Rank:
+    pid: int
+    rank: int
+    init_ns: int
+    end_ns: int = 0
+    heard_ns: int = 0
+    finalized: bool = False
+    exited: bool = False
+    threads: dict[int, ThreadTotals] = field(default_factory=dict)
+
+    @property
+    def left(self) -> bool:
+        return self.finalized or self.exited
+
+    def update(self, batch: Batch, now_ns: int) -> int:
+        """Returns how many more events the shim has dropped."""
+        message = batch.message
+        before = self.threads.get(message.thread)
+        if before and message.sequence <= before.sequence:
+            return 0
+        self.threads[message.thread] = ThreadTotals(message.sequence, message.dropped, batch.calls, message.totals)
+        self.heard_ns = now_ns
+        # Threads flush in any order at MPI_Finalize, while a program that uses sessions may enter MPI again.
+        self.finalized = message.finalized or (self.finalized and message.start_ns <= self.end_ns)
+        self.end_ns = max(self.end_ns, message.end_ns)
+        return max(message.dropped - (before.dropped if before else 0), 0)
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    serial: int
+    uid: int
+    run: str
+    job_id: str
+    program: str
+    size: int
+    launcher: int | None
+    first_heard_ns: int
+    baseline: Baseline = field(default_factory=Baseline)
+    ranks: dict[int, Rank] = field(default_factory=dict)  # by pid
+    events: int = 0
+    events_dropped: int = 0
+    faults: int = 0
+    lost_seconds: float = 0.0
+
+    def owns(self, suspect: Suspect) -> bool:
+        return any(pid in self.ranks or pid == self.launcher for pid in (suspect.pid, *suspect.ancestors))
+
+    def is_over(self, now_ns: int) -> bool:
+        """One rank of a very short job can be done before another's first batch has come."""
+        ranks = self.ranks.values()
+        if not all(rank.left for rank in ranks):
+            return False
+        if len(ranks) >= self.size and all(rank.finalized for rank in ranks):
+            return True
+        return now_ns - max(rank.heard_ns for rank in ranks) >= _LATE_RANK_NS
+
+    def profile(self) -> Profile:
+        ranks = self.ranks.values()
+        return Profile(
+            ranks=self.size,
+            ranks_read=len(ranks),
+            wall_seconds=max(rank.end_ns - rank.init_ns for rank in ranks) * 1e-9,
+            calls=add_calls(call for rank in ranks for thread in rank.threads.values() for call in thread.by_call()),
+        )

@@ -1,0 +1,43 @@
+"""Each watched thread has a lane: a ring of open time windows, on which both senses book what they see."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+RING = 256
+
+EVENT_LOSS, SAMPLE_LOSS, EXCUSED, COMPUTE, USUAL_COMPUTE, ABNORMALITY = range(6)
+FIELDS = 6
+"""All but the last are seconds, and add up. EXCUSED is time that the job's other ranks or the daemon took."""
+
+LANE = np.dtype(
+    [
+        ("job", "i8"),  # 0 while the lane is free
+        ("cpu", "i8"),
+        ("next_window", "i8"),  # the oldest that is still open
+        ("events_until_ns", "i8"),
+        ("sampled_until_ns", "i8"),
+        ("run_ns", "i8"),
+        ("wait_ns", "i8"),
+        ("contended", "?"),  # its latest sample showed a loss
+        ("ending", "?"),
+    ],
+    align=True,
+)
+
+
+@njit(cache=True)
+def spread(
+    lane: Any, ring: NDArray[np.float32], field: int, start: float, end: float, amount: float, window_seconds: float
+) -> None:
+    """Books `amount` evenly from `start` to `end`. What falls outside the open windows is lost."""
+    first = max(int(start / window_seconds), lane["next_window"])
+    last = min(int(end / window_seconds), lane["next_window"] + RING - 1)
+    for window in range(first, last + 1):
+        if field == ABNORMALITY:
+            ring[window % RING, field] = max(ring[window % RING, field], amount)
+        elif end > start:
+            overlap = min(end, (window + 1) * window_seconds) - max(start, window * window_seconds)
+            ring[window % RING, field] += amount * max(overlap, 0.0) / (end - start)

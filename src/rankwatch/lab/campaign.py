@@ -1,0 +1,67 @@
+"""Records clean and faulty runs of one job, each with its truth."""
+
+import random
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from rankwatch.lab.injection import Fault
+from rankwatch.lab.private import private_daemon
+from rankwatch.lab.trial import Plan, run_trial
+from rankwatch.records.errors import RankwatchError
+from rankwatch.records.truth import TRUTH_NAME, Truth, write_truth
+from rankwatch.store.models import Model
+
+_SECONDS_AFTER_LAST_FAULT = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Campaign:
+    application: str
+    command: Sequence[str]
+    faults: Sequence[Fault]
+    faulty_runs: int
+    faults_a_run: int
+    clean_runs: int
+    clean_seconds: float
+    fault_seconds: float
+    gap_seconds: float
+    seed: int
+
+    def plans(self) -> dict[str, Plan]:
+        """By the name of each run's folder. Every fault comes up equally often, in a seeded order."""
+        chance, queue = random.Random(self.seed), list[Fault]()
+        while self.faults and len(queue) < self.faulty_runs * self.faults_a_run:
+            queue += chance.sample(self.faults, len(self.faults))
+        plans = {
+            f"{self.application}-faulty-{run:03}": Plan(
+                queue[run * self.faults_a_run : (run + 1) * self.faults_a_run],
+                self.fault_seconds,
+                self.gap_seconds,
+                stop_after_seconds=_SECONDS_AFTER_LAST_FAULT,
+                seed=chance.getrandbits(32),
+            )
+            for run in range(self.faulty_runs)
+        }
+        clean = Plan([], stop_after_seconds=self.clean_seconds)
+        return plans | {f"{self.application}-clean-{run:03}": clean for run in range(self.clean_runs)}
+
+
+def record_campaign(campaign: Campaign, folder: Path, environment: Mapping[str, str], model: Model) -> list[Path]:
+    """A run counts once its truth is written, so the same command resumes after an interrupt."""
+    runs = {folder / name: plan for name, plan in campaign.plans().items()}
+    to_do = [run for run in runs if not (run / TRUTH_NAME).exists()]
+    for run in tqdm(to_do, desc=campaign.application, total=len(runs), initial=len(runs) - len(to_do), unit="run"):
+        if run.exists():
+            shutil.rmtree(run)
+        with private_daemon(model, run) as daemon, (log := run / "job.log").open("wb") as output:
+            trial = run_trial(daemon, campaign.command, environment, runs[run], output)
+        if trial.exit_code:
+            raise RankwatchError(f"the job exited with code {trial.exit_code}; its output is in {log}")
+        if not trial.watched:
+            raise RankwatchError(f"the job spent under {runs[run].lead_in_seconds:g} s in MPI; give it a longer input")
+        write_truth(run, Truth(application=campaign.application, faults=trial.injections))
+    return list(runs)

@@ -1,0 +1,136 @@
+"""Watches a user's job. Whatever happens to the watching, the job goes on and its exit code comes back."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from rankwatch.lab.private import PrivateDaemon, private_daemon
+from rankwatch.records.alert import Alert
+from rankwatch.records.errors import RankwatchError
+from rankwatch.records.profile import JobEnd, Profile, add_calls
+from rankwatch.records.text import describe, printable
+from rankwatch.store.models import Model
+
+_LISTED_FAULTS = 10
+
+
+def run_job(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    model: Model,
+    *,
+    alerts: Path | None,
+    profile: Path | None,
+    record: Path | None,
+    proc_sampling: bool,
+) -> int:
+    if not shutil.which(command[0]):
+        raise RankwatchError(f"cannot find a program named {command[0]}; load or install your MPI, or give its path")
+    with ExitStack() as stack:
+        # Opened first, so that a bad path is refused before the job has spent its time.
+        alerts_file = stack.enter_context(alerts.open("wb", buffering=0)) if alerts else None
+        profile_file = stack.enter_context(profile.open("wb", buffering=0)) if profile else None
+        daemon = stack.enter_context(private_daemon(model, record, proc_sampling))
+        job = daemon.launch(command, environment)
+        _pass_signals_to(job)
+        try:
+            faults, ends = _watch(daemon, job, alerts_file)
+            if profile_file:
+                profile_file.write(msgspec.json.format(msgspec.json.encode(_whole_profile(ends))) + b"\n")
+            for line in _summary(faults, ends):
+                _say(line)
+            stack.close()
+        except Exception as error:
+            _say(f"watching stopped, and the job is left alone: {error!r}")
+            with suppress(OSError):
+                stack.close()
+    code = job.wait()
+    return code if code >= 0 else 128 - code
+
+
+def _watch(
+    daemon: PrivateDaemon, job: "subprocess.Popen[bytes]", alerts_file: BinaryIO | None
+) -> tuple[list[Alert], list[JobEnd]]:
+    faults, ends = [], []
+    for outputs in daemon.follow(job):
+        for output in outputs:
+            if isinstance(output, JobEnd):
+                ends.append(output)
+            elif isinstance(output, Alert):
+                if alerts_file:
+                    alerts_file.write(msgspec.json.encode(output) + b"\n")
+                if output.state == "closed":
+                    faults.append(output)
+                else:
+                    _say(describe(output))
+    return faults, ends
+
+
+def _pass_signals_to(job: "subprocess.Popen[bytes]") -> None:
+    def pass_on(number: int, _frame: object) -> None:
+        # A terminal signals the job too, and mpirun takes a second interrupt as an order to skip its clean-up.
+        if number not in (signal.SIGINT, signal.SIGQUIT) or not _in_foreground():
+            job.send_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, pass_on)
+
+
+def _in_foreground() -> bool:
+    try:
+        with Path("/dev/tty").open("rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _whole_profile(ends: list[JobEnd]) -> Profile:
+    """A script may launch several programs, one after another."""
+    parts = [end.profile for end in ends]
+    return Profile(
+        ranks=max((part.ranks for part in parts), default=0),
+        ranks_read=max((part.ranks_read for part in parts), default=0),
+        wall_seconds=sum(part.wall_seconds for part in parts),
+        calls=add_calls(call for part in parts for call in part.calls.items()),
+    )
+
+
+def _summary(faults: list[Alert], ends: list[JobEnd]) -> list[str]:
+    if not ends:
+        return ["nothing was watched: no rank on this node called a dynamically linked Open MPI or MPICH"]
+    lines = [_describe_job(end) for end in ends]
+    if not faults:
+        return [*lines, "no faults"]
+    lost = sum(fault.lost_seconds for fault in faults)
+    worst = sorted(faults, key=lambda fault: -fault.lost_seconds)[:_LISTED_FAULTS]
+    lines.append(f"{_count(len(faults), 'fault')}, {lost:.2f} s lost{'; the worst' if faults[len(worst) :] else ''}:")
+    return lines + [f"  {describe(fault)}" for fault in faults if fault in worst]
+
+
+def _describe_job(end: JobEnd) -> str:
+    profile = end.profile
+    ranks = _count(profile.ranks, "rank")
+    if profile.ranks_read < profile.ranks:
+        ranks = f"{profile.ranks_read} of {ranks}"
+    calls = _count(sum(call.count for call in profile.calls.values()), "MPI call")
+    notes = f"; {end.events_dropped:,} events dropped" if end.events_dropped else ""
+    notes += "" if end.finalized else "; it did not reach MPI_Finalize"
+    return printable(f"watched {end.program}: {ranks}, {profile.wall_seconds:.1f} s, {calls}{notes}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):
+        print(f"rankwatch: {line}", file=sys.stderr, flush=True)

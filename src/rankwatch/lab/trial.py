@@ -1,0 +1,78 @@
+"""One job under a private daemon, with faults injected on a schedule."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import IO, Any
+
+from rankwatch.lab.injection import Fault, inject
+from rankwatch.lab.private import PrivateDaemon
+from rankwatch.node import procfs
+from rankwatch.records.alert import Alert
+from rankwatch.records.truth import Injection
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    faults: Sequence[Fault]
+    fault_seconds: float = 1.0
+    gap_seconds: float = 3.0
+    lead_in_seconds: float = 5.0  # from the job's first batch, for its baseline
+    stop_after_seconds: float | None = None  # from the last fault; None lets the job run to its end
+    seed: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    injections: list[Injection]
+    messages: list[tuple[float, Alert]]  # with the Unix time at which each was sent
+    watched: bool  # whether the job outlived the lead-in
+    exit_code: int | None  # None if the plan stopped it
+
+
+def run_trial(
+    daemon: PrivateDaemon,
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    plan: Plan,
+    output: IO[Any],
+    on_alert: Callable[[Alert], None] = lambda _: None,
+) -> Trial:
+    job = daemon.launch(command, environment, output)
+    messages: list[tuple[float, Alert]] = []
+    schedule: Future[list[Injection]] | None = None
+    job_over, first_heard, stopped = threading.Event(), None, False
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            for outputs in daemon.follow(job):
+                for alert in outputs:
+                    if isinstance(alert, Alert):
+                        messages.append((time.time(), alert))
+                        on_alert(alert)
+                if ranks := sorted((rank.rank, rank.pid) for rank in daemon.watcher.detector.ranks()):
+                    first_heard = first_heard or time.monotonic()
+                    if not schedule and time.monotonic() - first_heard >= plan.lead_in_seconds:
+                        schedule = pool.submit(_inject_all, plan, ranks, job_over)
+                if schedule and schedule.done() and not stopped and (plan.stop_after_seconds or schedule.exception()):
+                    stopped = True
+                    job.terminate()
+        finally:
+            job_over.set()
+            job.terminate()
+            job.wait()
+    return Trial(schedule.result() if schedule else [], messages, bool(schedule), None if stopped else job.returncode)
+
+
+def _inject_all(plan: Plan, ranks: list[tuple[int, int]], job_over: threading.Event) -> list[Injection]:
+    chance, injections = random.Random(plan.seed), []
+    for index, fault in enumerate(plan.faults):
+        rank, pid = chance.choice(ranks)
+        # Without jitter, every fault would start at the same point between two ticks.
+        if job_over.wait((plan.gap_seconds if index else 0) + chance.uniform(0, 0.1)) or not procfs.is_running(pid):
+            break
+        injections.append(inject(fault, plan.fault_seconds, rank, pid))
+    job_over.wait(plan.stop_after_seconds or 0)
+    return injections

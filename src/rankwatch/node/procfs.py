@@ -1,0 +1,137 @@
+"""Readers of files in /proc. They raise OSError once a task is gone. None reads `cmdline`, which can hang."""
+
+import os
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from rankwatch.records.inputs import WorkingSet
+
+PROC = Path("/proc")
+TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_KERNEL_THREAD_FLAG = 0x00200000
+_MAX_DESCRIPTORS = 64
+_MAPPING = re.compile(rb"^Referenced: +(\d+) kB\nAnonymous: +(\d+) kB", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class TaskStat:
+    comm: str
+    state: str
+    parent: int
+    kernel: bool
+    page_faults: int
+    user_ticks: int
+    system_ticks: int
+    children_ticks: int
+    resident_bytes: int
+    cpu: int
+
+
+@dataclass(frozen=True, slots=True)
+class CoreTicks:
+    user: int
+    system: int
+    softirq: int
+    unused: int
+
+
+def task_stat(pid: int, tid: int) -> TaskStat:
+    # The name is the task's own choice, and may hold spaces and brackets.
+    head, _, tail = (PROC / f"{pid}/task/{tid}/stat").read_bytes().rpartition(b") ")
+    fields = tail.split()
+    return TaskStat(
+        comm=head.partition(b"(")[2].decode(errors="backslashreplace"),
+        state=fields[0].decode(),
+        parent=int(fields[1]),
+        kernel=bool(int(fields[6]) & _KERNEL_THREAD_FLAG),
+        page_faults=int(fields[7]) + int(fields[9]),
+        user_ticks=int(fields[11]),
+        system_ticks=int(fields[12]),
+        children_ticks=int(fields[13]) + int(fields[14]),
+        resident_bytes=int(fields[21]) * _PAGE_BYTES,
+        cpu=int(fields[36]),
+    )
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return task_stat(pid, pid).state not in "ZX"
+    except OSError:
+        # With hidepid, another user's process is missing from /proc although it runs.
+        return _exists(pid)
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def thread_run_ns(pid: int, tid: int) -> int:
+    return int((PROC / f"{pid}/task/{tid}/schedstat").read_bytes().split()[0])
+
+
+def thread_ids(pid: int) -> list[int]:
+    return [int(entry.name) for entry in (PROC / f"{pid}/task").iterdir()]
+
+
+def process_ids() -> list[int]:
+    with os.scandir(PROC) as entries:
+        return [int(entry.name) for entry in entries if entry.name.isdigit()]
+
+
+def real_uid(pid: int) -> int:
+    return int((PROC / f"{pid}/status").read_bytes().partition(b"\nUid:")[2].split(None, 1)[0])
+
+
+def ancestors(stat: TaskStat) -> list[int]:
+    """The parent first. The list ends early where an ancestor has just exited."""
+    line: list[int] = []
+    try:
+        while stat.parent > 1 and len(line) < 32:
+            line.append(stat.parent)
+            stat = task_stat(stat.parent, stat.parent)
+    except OSError:
+        pass
+    return line
+
+
+def core_ticks() -> dict[int, CoreTicks]:
+    cores = {}
+    for line in (PROC / "stat").read_bytes().splitlines()[1:]:
+        if line.startswith(b"cpu"):
+            name, *columns = line.split()
+            user, nice, system, idle, iowait, irq, softirq, steal = map(int, columns[:8])
+            cores[int(name[3:])] = CoreTicks(user + nice, system + irq, softirq, idle + iowait + steal)
+    return cores
+
+
+def socket_count(pid: int) -> int:
+    """Among its first descriptors, leaving out the standard streams, which are sockets under many launchers."""
+    count = 0
+    with os.scandir(PROC / f"{pid}/fd") as entries:
+        for entry in islice(entries, _MAX_DESCRIPTORS):
+            try:
+                count += int(entry.name) > 2 and str(Path(entry.path).readlink()).startswith("socket:")
+            except FileNotFoundError:
+                continue
+    return count
+
+
+def clear_references(pid: int) -> None:
+    (PROC / f"{pid}/clear_refs").write_bytes(b"1")
+
+
+def working_set(pid: int) -> WorkingSet:
+    """What the process has touched since `clear_references`."""
+    mappings = [(int(touched), int(own)) for touched, own in _MAPPING.findall((PROC / f"{pid}/smaps").read_bytes())]
+    return WorkingSet(
+        anonymous_bytes=1024 * sum(min(mapping) for mapping in mappings),
+        total_bytes=1024 * sum(touched for touched, _ in mappings),
+    )

@@ -1,0 +1,66 @@
+"""Runs inquiries on a thread of their own, because a read of another process's /proc files can stall."""
+
+import threading
+import time
+from collections import deque
+
+import structlog
+
+from rankwatch.node.suspects import Inquiry
+from rankwatch.records.inputs import Scan
+
+_FIRST_LOOK_SECONDS = 0.03
+_LOOK_SECONDS = 0.09
+_LASTING_LOOK_SECONDS = 0.5
+_LASTING_AFTER_LOOKS = 30
+
+log = structlog.get_logger()
+
+
+class Scanner:
+    def __init__(self) -> None:
+        self._request: tuple[frozenset[int], frozenset[int]] = (frozenset(), frozenset())
+        self._changed = threading.Condition()
+        self._closed = False
+        self._scans: deque[Scan] = deque(maxlen=64)
+        threading.Thread(target=self._work, name="scanner", daemon=True).start()
+
+    def request(self, cpus: frozenset[int], ranks: frozenset[int]) -> None:
+        """Scans these cores until another request says otherwise."""
+        with self._changed:
+            self._request = (cpus, ranks)
+            if cpus:
+                self._changed.notify()
+
+    def collect(self) -> list[Scan]:
+        return [self._scans.popleft() for _ in range(len(self._scans))]
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._request[0] or self._closed)
+                if self._closed:
+                    return
+            try:
+                self._inquire()
+            except Exception:  # Alerts must go on without a culprit, and the next inquiry may do better.
+                log.exception("scan_failed")
+                time.sleep(_LASTING_LOOK_SECONDS)
+
+    def _inquire(self) -> None:
+        """A lasting fault is looked at less often, until another core is hit."""
+        inquiry, pause, looks, seen = Inquiry(), _FIRST_LOOK_SECONDS, 0, self._request[0]
+        while not self._closed:
+            time.sleep(pause)
+            cpus, ranks = self._request
+            if not cpus:
+                return
+            if scan := inquiry.look(cpus, ranks):
+                self._scans.append(scan)
+            looks, seen = looks + 1 if cpus <= seen else 0, seen | cpus
+            pause = _LOOK_SECONDS if looks < _LASTING_AFTER_LOOKS else _LASTING_LOOK_SECONDS

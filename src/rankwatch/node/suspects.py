@@ -1,0 +1,152 @@
+"""Finds the threads that run on contended cores, by comparing one look at the node with the look before."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+from rankwatch.node import procfs
+from rankwatch.records.inputs import CoreTime, Scan, Suspect, WorkingSet
+
+_BUSY_SHARE = 0.02
+_MEASURED_SHARE = 0.1
+_MAX_SUSPECTS_A_CORE = 6
+_MAX_MEASUREMENTS = 3
+_MAX_MEASURED_BYTES = 4 << 30  # walking a larger process's page tables would stall it
+_MAX_CHILDREN_PER_OWN_SECOND = 5
+
+
+@dataclass(frozen=True, slots=True)
+class _Reading:
+    pid: int
+    tid: int
+    run_ns: int
+    stat: procfs.TaskStat
+
+
+class Inquiry:
+    """One spell of looking. The first look only sets the clocks, and the second only learns who is busy."""
+
+    def __init__(self) -> None:
+        self._looked_ns = time.monotonic_ns()
+        self._process_ns = _process_clocks()
+        self._cores = procfs.core_ticks()
+        self._threads: dict[int, _Reading] | None = None
+        self._cleared: set[int] = set()
+        self._measurements: Counter[int] = Counter()
+
+    def look(self, cpus: Collection[int], ranks: Collection[int]) -> Scan | None:
+        """`ranks` are pids whose memory is never touched, whoever they hold up."""
+        start_ns, end_ns = self._looked_ns, time.monotonic_ns()
+        clocks, cores = _process_clocks(), procfs.core_ticks()
+        busy_ns = _BUSY_SHARE * (end_ns - start_ns)
+        threads = _read_threads([pid for pid, ns in clocks.items() if ns - self._process_ns.get(pid, 0) >= busy_ns])
+        scan = None
+        if self._threads is not None:
+            pairs = [
+                (self._threads.get(tid), now)
+                for tid, now in threads.items()
+                # A process that was born since the last look has run only since then.
+                if now.stat.cpu in cpus and (tid in self._threads or now.pid not in self._process_ns)
+            ]
+            suspects = self._suspects(pairs, (end_ns - start_ns) * 1e-9, ranks)
+            times = [_core_time(cpu, self._cores[cpu], cores[cpu]) for cpu in cpus if cpu in cores.keys() & self._cores]
+            scan = Scan(start_ns, end_ns, times, suspects)
+        self._looked_ns, self._process_ns, self._cores, self._threads = end_ns, clocks, cores, threads
+        self._measurements = Counter({pid: count for pid, count in self._measurements.items() if pid in clocks})
+        return scan
+
+    def _suspects(
+        self, pairs: list[tuple[_Reading | None, _Reading]], seconds: float, ranks: Collection[int]
+    ) -> list[Suspect]:
+        working_sets: dict[int, WorkingSet] = {}
+        while self._cleared:
+            with suppress(OSError):
+                pid = self._cleared.pop()
+                working_sets[pid] = procfs.working_set(pid)
+        suspects: list[Suspect] = []
+        on_core: Counter[int] = Counter()
+        for before, now in sorted(pairs, key=lambda pair: -_run_seconds(*pair)):
+            share = _run_seconds(before, now) / seconds
+            if share >= _BUSY_SHARE and on_core[now.stat.cpu] < _MAX_SUSPECTS_A_CORE:
+                on_core[now.stat.cpu] += 1
+                if share >= _MEASURED_SHARE and now.pid not in ranks:
+                    self._begin_measuring(now)
+                with suppress(OSError):
+                    suspects.append(_describe(before, now, working_sets.get(now.pid), now.pid in self._cleared))
+        return suspects
+
+    def _begin_measuring(self, reading: _Reading) -> None:
+        pid, fits = reading.pid, 0 < reading.stat.resident_bytes <= _MAX_MEASURED_BYTES
+        if fits and pid not in self._cleared and self._measurements[pid] < _MAX_MEASUREMENTS:
+            self._measurements[pid] += 1
+            with suppress(OSError):
+                procfs.clear_references(pid)
+                self._cleared.add(pid)
+
+
+def _process_clocks() -> dict[int, int]:
+    """CPU time by pid. A process's CPU clock needs no privilege, and costs a tenth of reading its `stat`."""
+    clocks = {}
+    for pid in procfs.process_ids():
+        try:
+            clocks[pid] = time.clock_gettime_ns(~pid << 3 | 2)  # the id that clock_getcpuclockid gives
+        except OSError:
+            continue
+    clocks.pop(os.getpid(), None)
+    return clocks
+
+
+def _read_threads(pids: list[int]) -> dict[int, _Reading]:
+    threads = {}
+    for pid in pids:
+        with suppress(OSError):
+            for tid in procfs.thread_ids(pid):
+                with suppress(OSError):
+                    threads[tid] = _Reading(pid, tid, procfs.thread_run_ns(pid, tid), procfs.task_stat(pid, tid))
+    return threads
+
+
+def _run_seconds(before: _Reading | None, now: _Reading) -> float:
+    """A script's children live too briefly to be seen, so it answers for them.
+
+    The cap is for a parent that merely reaps one old child, whose whole life is booked at that moment.
+    """
+    own = (now.run_ns - (before.run_ns if before else 0)) * 1e-9
+    children = (now.stat.children_ticks - before.stat.children_ticks) * procfs.TICK_SECONDS if before else 0
+    return own + min(children, _MAX_CHILDREN_PER_OWN_SECOND * own)
+
+
+def _describe(before: _Reading | None, now: _Reading, working_set: WorkingSet | None, measuring: bool) -> Suspect:
+    stat, sockets = now.stat, None
+    with suppress(OSError):
+        sockets = procfs.socket_count(now.pid)
+    return Suspect(
+        pid=now.pid,
+        tid=now.tid,
+        comm=stat.comm,
+        uid=procfs.real_uid(now.pid),
+        cpu=stat.cpu,
+        ancestors=procfs.ancestors(stat),
+        kernel=stat.kernel,
+        run_seconds=_run_seconds(before, now),
+        user_seconds=(stat.user_ticks - (before.stat.user_ticks if before else 0)) * procfs.TICK_SECONDS,
+        system_seconds=(stat.system_ticks - (before.stat.system_ticks if before else 0)) * procfs.TICK_SECONDS,
+        page_faults=stat.page_faults - (before.stat.page_faults if before else 0),
+        resident_bytes=stat.resident_bytes,
+        sockets=sockets,
+        working_set=working_set,
+        measuring=measuring,
+    )
+
+
+def _core_time(cpu: int, before: procfs.CoreTicks, now: procfs.CoreTicks) -> CoreTime:
+    return CoreTime(
+        cpu,
+        user=(now.user - before.user) * procfs.TICK_SECONDS,
+        system=(now.system - before.system) * procfs.TICK_SECONDS,
+        softirq=(now.softirq - before.softirq) * procfs.TICK_SECONDS,
+        unused=(now.unused - before.unused) * procfs.TICK_SECONDS,
+    )

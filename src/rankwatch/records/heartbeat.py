@@ -1,0 +1,15 @@
+"""The message by which subscribers know that a daemon lives, and learn of alerts that opened before they joined."""
+
+from msgspec import Struct
+
+from rankwatch.records.alert import Alert
+
+HEARTBEAT_SECONDS = 2.0
+
+
+class Heartbeat(Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    host: str
+    time: float
+    jobs: int
+    open_alerts: list[Alert]

@@ -1,0 +1,91 @@
+"""Everything that detection is told. A trace is these, in the order in which they came."""
+
+import numpy as np
+from msgspec import Struct
+
+SAMPLE = np.dtype(
+    [
+        ("pid", "<i4"),
+        ("tid", "<i4"),
+        ("cpu", "<i4"),  # -1 if it was not looked up
+        ("starved", "<i4"),  # runnable, yet it has not run since the sample before
+        ("run_ns", "<i8"),
+        ("wait_ns", "<i8"),
+    ]
+)
+
+
+class Received(Struct, frozen=True, tag="batch", gc=False):
+    """A message from the ingest socket, with the kernel's word on who sent it."""
+
+    uid: int
+    pid: int
+    payload: bytes
+
+
+class Tick(Struct, frozen=True, tag="tick"):
+    """The clocks, and the `schedstat` of the watched threads."""
+
+    now_ns: int
+    unix_ns: int
+    own_cpu_ns: int  # the daemon's, cumulative
+    samples: bytes = b""  # SAMPLE rows
+
+    def __post_init__(self) -> None:
+        if len(self.samples) % SAMPLE.itemsize:
+            raise ValueError("`samples` is not a whole number of rows")
+
+
+class WorkingSet(Struct, frozen=True):
+    """The memory that a process touched between two scans."""
+
+    anonymous_bytes: int
+    total_bytes: int
+
+
+class Suspect(Struct, frozen=True):
+    """A thread that ran on a contended core between two scans."""
+
+    pid: int
+    tid: int
+    comm: str
+    uid: int
+    cpu: int
+    ancestors: list[int]
+    kernel: bool
+    run_seconds: float
+    user_seconds: float
+    system_seconds: float
+    page_faults: int
+    resident_bytes: int
+    sockets: int | None  # None without the right to look
+    working_set: WorkingSet | None
+    measuring: bool  # its working set will be in the next scan
+
+
+class CoreTime(Struct, frozen=True):
+    """How a core spent the time between two scans, in seconds."""
+
+    cpu: int
+    user: float
+    system: float
+    softirq: float
+    unused: float  # idle, or stolen by a hypervisor
+
+
+class Scan(Struct, frozen=True, tag="scan"):
+    start_ns: int
+    end_ns: int
+    cores: list[CoreTime]
+    suspects: list[Suspect]
+
+
+class Exited(Struct, frozen=True, tag="exited"):
+    pid: int
+
+
+class Stop(Struct, frozen=True, tag="stop"):
+    """The daemon is leaving: open alerts close."""
+
+
+Input = Received | Tick | Scan | Exited | Stop

@@ -1,0 +1,47 @@
+"""What a job did, and the message that ends it."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+
+class CallTotal(Struct, frozen=True):
+    count: int
+    seconds: float
+    bytes: int
+
+
+class Profile(Struct, frozen=True):
+    """Counts and seconds are sums over the `ranks_read` ranks; `wall_seconds` is the slowest one's."""
+
+    ranks: int
+    ranks_read: int
+    wall_seconds: float
+    calls: dict[str, CallTotal]
+
+
+class JobEnd(Struct, frozen=True, kw_only=True):
+    """One node's part of one run."""
+
+    schema: int = 1
+    host: str
+    job_id: str
+    run: str
+    uid: int
+    program: str
+    start: float
+    end: float
+    finalized: bool  # false if a rank died inside MPI
+    faults: int
+    lost_seconds: float
+    events: int
+    events_dropped: int
+    profile: Profile
+
+
+def add_calls(totals: Iterable[tuple[str, CallTotal]]) -> dict[str, CallTotal]:
+    sums: dict[str, CallTotal] = {}
+    for name, total in totals:
+        so_far = sums.get(name, CallTotal(0, 0.0, 0))
+        sums[name] = CallTotal(so_far.count + total.count, so_far.seconds + total.seconds, so_far.bytes + total.bytes)
+    return dict(sorted(sums.items()))

@@ -1,0 +1,58 @@
+"""What was really injected into a recorded run. It is kept beside the trace."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from rankwatch.records.errors import RankwatchError
+
+TRUTH_NAME = "truth.json"
+TRUTH_VERSION = 1
+MAX_TRUTH_BYTES = 16 << 20
+
+
+class Injection(msgspec.Struct, frozen=True, kw_only=True):
+    """Times are Unix seconds."""
+
+    name: str
+    type: Literal["cpu", "mem", "sock"]
+    rank: int
+    cpu: int
+    pid: int
+    start: float
+    end: float
+    whole: bool = True  # false if the job ended during it
+
+
+class Truth(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = TRUTH_VERSION
+    application: str
+    faults: list[Injection]
+
+
+def write_truth(folder: Path, truth: Truth) -> None:
+    draft = folder / f".{TRUTH_NAME}.new"
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(truth)) + b"\n")
+    draft.replace(folder / TRUTH_NAME)
+
+
+def read_truth(folder: Path) -> Truth:
+    path = folder / TRUTH_NAME
+    if path.stat().st_size > MAX_TRUTH_BYTES:
+        raise RankwatchError(f"{path} is over {MAX_TRUTH_BYTES >> 20} MiB")
+    try:
+        truth = msgspec.json.decode(path.read_text("utf-8-sig"), type=Truth)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise RankwatchError(f"{path} is damaged: {error}") from error
+    if truth.version != TRUTH_VERSION:
+        raise RankwatchError(f"{path} has format {truth.version}, and this release reads {TRUTH_VERSION}")
+    return truth
+
+
+def find_runs(folders: list[Path]) -> list[Path]:
+    """The recorded runs in or below these folders."""
+    for folder in folders:
+        if not any(folder.rglob(TRUTH_NAME)):
+            raise RankwatchError(f"{folder} holds no recorded run with a {TRUTH_NAME}; `rankwatch campaign` makes them")
+    return sorted({path.parent for folder in folders for path in folder.rglob(TRUTH_NAME)})

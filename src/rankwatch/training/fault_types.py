@@ -1,0 +1,71 @@
+"""Fits the classifier that gives a fault's type. It sees how the culprit behaves, and nothing of the application."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+
+from rankwatch.detect.evidence import CORE_FEATURES, CULPRIT_FEATURES, FEATURES, PRIVILEGED_FEATURES
+from rankwatch.detect.forest import LEAF, NODE, Forest
+from rankwatch.records.errors import RankwatchError
+from rankwatch.records.truth import read_truth
+from rankwatch.training.matching import Report, match, reports_of
+from rankwatch.training.replay import replay_run
+
+Example = tuple[dict[str, float], str]
+
+# Each example is also learnt as a daemon with less to go on would see it, so that its confidence is honest there too.
+_HIDDEN_IN_VIEWS = (
+    (),
+    PRIVILEGED_FEATURES,
+    PRIVILEGED_FEATURES + CULPRIT_FEATURES,
+    PRIVILEGED_FEATURES + CULPRIT_FEATURES + CORE_FEATURES,
+)
+
+
+def examples_of(run: Path) -> list[Example]:
+    """The features that detection had for each injected fault when its alert opened and closed, with its true type."""
+    seen: list[dict[str, float]] = []
+
+    def remember(features: dict[str, float]) -> tuple[str, float]:
+        seen.append(features)
+        return "unknown", 0.0
+
+    messages = list(replay_run(run, remember)[1])
+    features = list(zip((alert.id for _, alert in messages), seen, strict=True))
+    hits: list[tuple[Report, str]] = [
+        (outcome.report, outcome.fault.type)
+        for outcome in match(read_truth(run).faults, reports_of(messages))
+        if outcome.report and outcome.right_rank and outcome.fault.whole
+    ]
+    return [(row, kind) for report, kind in hits for identity, row in features if identity == report.alert.id]
+
+
+def fit_fault_types(examples: Iterable[Example]) -> Forest:
+    rows, labels = [], []
+    for features, kind in examples:
+        for hidden in _HIDDEN_IN_VIEWS:
+            rows.append([math.nan if name in hidden else features.get(name, math.nan) for name in FEATURES])
+            labels.append(kind)
+    if len(set(labels)) < 2:
+        raise RankwatchError("the runs hold detected faults of fewer than two types; record more with `campaign`")
+    fitted = RandomForestClassifier(
+        n_estimators=100, min_samples_leaf=6, max_features=0.5, class_weight="balanced", random_state=0, n_jobs=-1
+    ).fit(np.array(rows, np.float32), labels)
+    return export_forest(fitted, FEATURES)
+
+
+def export_forest(fitted: RandomForestClassifier, features: tuple[str, ...]) -> Forest:
+    trees = [estimator.tree_ for estimator in fitted.estimators_]
+    roots = np.cumsum([0] + [tree.node_count for tree in trees], dtype=np.int32)
+    nodes = np.zeros(roots[-1], NODE)
+    for root, tree in zip(roots, trees, strict=False):
+        part = nodes[root : root + tree.node_count]
+        part["feature"] = np.where(tree.children_left < 0, LEAF, tree.feature)
+        part["threshold"] = tree.threshold
+        part["left"], part["right"] = root + tree.children_left, root + tree.children_right
+        part["missing"] = np.where(tree.missing_go_to_left, part["left"], part["right"])
+    values = np.concatenate([tree.value[:, 0] for tree in trees]).astype(np.float32)
+    return Forest(features, tuple(map(str, fitted.classes_)), roots[:-1], nodes, values)

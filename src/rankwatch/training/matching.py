@@ -1,0 +1,71 @@
+"""Sets a run's alerts beside its truth."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rankwatch.records.alert import Alert
+from rankwatch.records.truth import Injection
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """One fault as it was reported: its closing message, and when its first was sent."""
+
+    alert: Alert
+    opened: float
+
+    def overlaps(self, fault: Injection) -> bool:
+        return self.alert.end is not None and self.alert.start < fault.end and self.alert.end > fault.start
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """An injected fault, and every alert that overlaps it."""
+
+    fault: Injection
+    reports: list[Report]
+
+    @property
+    def report(self) -> Report | None:
+        """The one alert on the victim, if there is exactly one."""
+        on_victim = [report for report in self.reports if self.fault.rank in report.alert.ranks]
+        return on_victim[0] if len(on_victim) == 1 else None
+
+    @property
+    def right_rank(self) -> bool:
+        """In a single period at most twice the fault's length. Ranks that share the victim's core may be named too."""
+        alert = self.report.alert if self.report else None
+        if not alert or alert.end is None or alert.end - alert.start > 2 * (self.fault.end - self.fault.start):
+            return False
+        return alert.rank == self.fault.rank or alert.cpu == self.fault.cpu
+
+    @property
+    def right_type(self) -> bool:
+        return bool(self.report and self.report.alert.type == self.fault.type)
+
+    @property
+    def right_culprit(self) -> bool:
+        return bool(self.report and (culprit := self.report.alert.culprit) and culprit.pid == self.fault.pid)
+
+    @property
+    def found(self) -> bool:
+        """The paper's measure."""
+        return self.right_rank and self.right_type
+
+    @property
+    def delay_seconds(self) -> float | None:
+        return self.report.opened - self.fault.start if self.report else None
+
+
+def reports_of(messages: Iterable[tuple[float, Alert]]) -> list[Report]:
+    opened: dict[str, float] = {}
+    reports = []
+    for sent, alert in messages:
+        opened.setdefault(alert.id, sent)
+        if alert.state == "closed":
+            reports.append(Report(alert, opened.pop(alert.id)))
+    return reports
+
+
+def match(faults: Iterable[Injection], reports: list[Report]) -> list[Outcome]:
+    return [Outcome(fault, [report for report in reports if report.overlaps(fault)]) for fault in faults]
