@@ -15,34 +15,51 @@ enum {
     /* Keys, numbers and names; all but the tables and `calls`. */
     HEADER_BYTES = 512 + (3 + MAX_COUNTERS) * (NAME_SIZE + 5) + MAX_MODULES * (MODULE_NAME_SIZE + 5),
     BYTES_PER_CALL = sizeof(struct total) + sizeof call_rows->name,
-    /* More than one MPI call can add after `room` was last checked. */
+    /* More than one MPI call can add after the batch was found not to be full. */
     SPARE_BYTES = 512,
-    SPARE_CONTEXTS = 4,
+    SPARE_CONTEXTS = 8,
 };
 enum { FALSE = 0xc2, TRUE = 0xc3, BIN32 = 0xc6, INT64 = 0xd3, STR32 = 0xdb, ARRAY32 = 0xdd, MAP32 = 0xdf };
 
+static void take_room(struct batch *batch, size_t bytes)
+{
+    batch->event_limit -= (bytes + sizeof(struct event) - 1) / sizeof(struct event);
+}
+
 void batch_restart(struct batch *batch, int64_t start_ns)
 {
-    batch->room = MAX_MESSAGE_BYTES - HEADER_BYTES - SPARE_BYTES - batch->call_count * BYTES_PER_CALL;
+    batch->event_limit = MAX_MESSAGE_BYTES / sizeof(struct event);
+    take_room(batch, HEADER_BYTES + SPARE_BYTES + batch->call_count * BYTES_PER_CALL);
+    batch->generation += 1 << 16; /* the recorder adds a kind and a size class to it */
     batch->event_count = batch->context_count = batch->reading_count = batch->folded = 0;
     batch->start_ns = batch->end_ns = start_ns;
     memset(batch->context_slots, 0, sizeof batch->context_slots);
 }
 
-void batch_add_call(struct batch *batch, enum call call)
+uint16_t batch_call_row(struct batch *batch, enum call call)
 {
-    batch->calls[batch->call_count] = call;
-    batch->row_of_call[call] = batch->call_count + 1;
-    batch->room -= BYTES_PER_CALL;
-    __atomic_store_n(&batch->call_count, batch->call_count + 1, __ATOMIC_RELEASE);
+    if (!batch->row_of_call[call]) {
+        batch->calls[batch->call_count] = call;
+        batch->row_of_call[call] = batch->call_count + 1;
+        take_room(batch, BYTES_PER_CALL);
+        __atomic_store_n(&batch->call_count, batch->call_count + 1, __ATOMIC_RELEASE);
+    }
+    return batch->row_of_call[call] - 1;
 }
 
-void batch_add_context(struct batch *batch, uint16_t *slot, struct context context)
+uint32_t batch_context_row(struct batch *batch, const struct context *context)
 {
-    batch->contexts[batch->context_count] = context;
-    *slot = batch->context_count + 1;
-    batch->room = *slot < MAX_CONTEXTS - SPARE_CONTEXTS ? batch->room - (int)sizeof context : -1;
-    __atomic_store_n(&batch->context_count, *slot, __ATOMIC_RELEASE);
+    uint64_t probe = context->id;
+    uint16_t *slot;
+    while (*(slot = &batch->context_slots[probe % CONTEXT_SLOTS]) && batch->contexts[*slot - 1].id != context->id)
+        probe++;
+    if (!*slot) {
+        batch->contexts[batch->context_count] = *context;
+        *slot = batch->context_count + 1;
+        take_room(batch, *slot < MAX_CONTEXTS - SPARE_CONTEXTS ? sizeof *context : MAX_MESSAGE_BYTES);
+        __atomic_store_n(&batch->context_count, *slot, __ATOMIC_RELEASE);
+    }
+    return *slot - 1;
 }
 
 void batch_add_reading(struct batch *batch, struct reading reading)
@@ -50,7 +67,7 @@ void batch_add_reading(struct batch *batch, struct reading reading)
     reading.event = batch->event_count - 1;
     batch->readings[batch->reading_count] = reading;
     batch->cpu = reading.cpu;
-    batch->room -= sizeof reading;
+    take_room(batch, sizeof reading);
     __atomic_store_n(&batch->reading_count, batch->reading_count + 1, __ATOMIC_RELEASE);
 }
 

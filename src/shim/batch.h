@@ -27,7 +27,8 @@ struct event {
 };
 
 struct batch {
-    int room; /* bytes left for rows; below zero when it is time to send */
+    int event_limit;     /* falls as the other tables grow */
+    uint64_t generation; /* changes whenever the tables are emptied */
     uint32_t event_count, context_count, reading_count, folded;
     int64_t start_ns, end_ns;
 
@@ -45,8 +46,10 @@ struct batch {
 };
 
 void batch_restart(struct batch *batch, int64_t start_ns);
-void batch_add_call(struct batch *batch, enum call call);
-void batch_add_context(struct batch *batch, uint16_t *slot, struct context context);
+
+/* These give the index of a row, which they add if it is new. */
+uint16_t batch_call_row(struct batch *batch, enum call call);
+uint32_t batch_context_row(struct batch *batch, const struct context *context);
 
 /* Attaches it to the latest event. */
 void batch_add_reading(struct batch *batch, struct reading reading);
@@ -54,24 +57,16 @@ void batch_add_reading(struct batch *batch, struct reading reading);
 /* Queues the batch, or counts it as dropped. The caller holds the rank's lock. */
 void batch_send(struct batch *batch, const struct sites *sites, enum ending ending);
 
-static inline uint16_t batch_call_row(struct batch *batch, enum call call)
+ALWAYS_INLINE bool batch_is_full(const struct batch *batch)
 {
-    if (!batch->row_of_call[call])
-        batch_add_call(batch, call);
-    return batch->row_of_call[call] - 1;
+    return (int)batch->event_count >= batch->event_limit;
 }
 
 /* The event lasts from the end of the one before until `end_ns`. */
-static inline void batch_add_event(struct batch *batch, struct context context, int64_t end_ns)
+ALWAYS_INLINE void batch_add_event(struct batch *batch, uint32_t context, int64_t end_ns)
 {
-    uint64_t probe = context.id;
-    uint16_t *slot;
-    while (*(slot = &batch->context_slots[probe % CONTEXT_SLOTS]) && batch->contexts[*slot - 1].id != context.id)
-        probe++;
-    if (!*slot)
-        batch_add_context(batch, slot, context);
-    batch->events[batch->event_count] = (struct event){*slot - 1, (end_ns - batch->end_ns) * 1e-9};
+    uint32_t count = batch->event_count;
+    batch->events[count] = (struct event){context, (end_ns - batch->end_ns) * 1e-9f};
     batch->end_ns = end_ns;
-    batch->room -= sizeof(struct event);
-    __atomic_store_n(&batch->event_count, batch->event_count + 1, __ATOMIC_RELEASE);
+    __atomic_store_n(&batch->event_count, count + 1, __ATOMIC_RELEASE);
 }

@@ -27,6 +27,8 @@ struct signature signature_of(enum call call, int form)
         .call = call,
         .form = form,
         .roles = roles,
+        .in_registers = !strchr(roles, 's') && strlen(roles) + (form & FORTRAN ? 1 : 0) <= 6,
+        .plain_payload = strchr(roles, 'N') && !strchr(roles, 'r'),
         .count = first_of(roles, "NIL"),
         .type = first_of(roles, "T"),
         .root_count = first_of(roles, "nio"),

@@ -8,6 +8,9 @@ typedef intptr_t word;
 
 enum { MAX_ARGUMENTS = 14 };
 
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
 enum call {
 #define CALL(name, ...) CALL_##name,
 #include "calls.def"
@@ -30,6 +33,8 @@ struct signature {
     enum call call;
     int form;
     const char *roles;
+    bool in_registers;  /* it has at most six arguments */
+    bool plain_payload; /* one count of one type, on every rank */
     int8_t count, type, root_count, root_type, root, comm, flag, ierror;
 };
 
@@ -41,8 +46,10 @@ static inline int int_argument(const struct signature *signature, const word *ar
 }
 
 /* Surplus arguments are harmless, since the caller removes them. */
-static inline word call_with(void *function, const word *a)
+ALWAYS_INLINE word call_with(void *function, const struct signature *signature, const word *a)
 {
+    if (signature->in_registers)
+        return ((word (*)(word, word, word, word, word, word))function)(a[0], a[1], a[2], a[3], a[4], a[5]);
     typedef word any(word, word, word, word, word, word, word, word, word, word, word, word, word, word);
     return ((any *)function)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13]);
 }

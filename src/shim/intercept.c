@@ -15,10 +15,26 @@ static THREAD_LOCAL struct {
     const struct binding *binding;
 } outer;
 
+/* MPI_Init and every open session; the rank has left MPI when none remains. */
+static _Atomic int openings;
+
 struct outcome {
     word result;
     bool succeeded;
 };
+
+/* Runs `statement` without a trace in errno. */
+#define KEEPING_ERRNO(statement) \
+    do {                         \
+        int error = errno;       \
+        statement;               \
+        errno = error;           \
+    } while (0)
+
+ALWAYS_INLINE bool is_watched(const struct binding *binding)
+{
+    return binding->mpi && binding->mpi == watched_mpi;
+}
 
 /* A longjmp or an exception out of an error handler leaves `outer` set, so it has to be checked against the stack. */
 static bool is_nested(const struct binding *binding, const word *frame)
@@ -27,153 +43,153 @@ static bool is_nested(const struct binding *binding, const word *frame)
         return false;
     if (binding != outer.binding && binding->signature.call == outer.binding->signature.call)
         return true; /* one spelling calls another, as in every Fortran call of MPICH */
-    int error = errno;
-    bool gone = frame_has_gone(outer.caller, outer.frame);
-    errno = error;
-    return !gone;
+    return !frame_has_gone(outer.caller, outer.frame);
 }
 
-static inline word forward(const struct binding *binding, const word *arguments)
+ALWAYS_INLINE void go_inside(const struct binding *binding, const word *frame, const void *caller)
 {
-    return binding->narrowed ? call_narrowed(binding, arguments) : call_with(binding->function, arguments);
+    outer.caller = caller;
+    outer.binding = binding;
+    outer.frame = frame;
 }
 
-/* The real call sees the errno in `*error`, and leaves its own there. */
-static inline struct outcome attempt(const struct binding *binding, word *arguments, int *error)
+ALWAYS_INLINE word forward(const struct binding *binding, const word *arguments)
+{
+    return UNLIKELY(binding->narrowed) ? call_narrowed(binding, arguments)
+                                       : call_with(binding->function, &binding->signature, arguments);
+}
+
+ALWAYS_INLINE struct outcome attempt(const struct binding *binding, word *arguments)
 {
     int ierror_at = binding->signature.ierror;
-    int64_t own_ierror = 0;
-    if (ierror_at >= 0 && !arguments[ierror_at]) /* it is optional in mpi_f08 */
-        arguments[ierror_at] = (word)&own_ierror;
-    errno = *error;
-    word result = forward(binding, arguments);
-    *error = errno;
-    return (struct outcome){result, (ierror_at >= 0 ? *(const int *)arguments[ierror_at] : (int)result) == 0};
-}
-
-static inline uint64_t bytes_moved(const struct binding *binding, const word *arguments, struct outcome outcome)
-{
-    bool sized = outcome.succeeded && binding->signature.type >= 0;
-    return sized ? payload_bytes(binding->mpi, &binding->signature, arguments) : 0;
-}
-
-static __attribute__((noinline)) struct outcome count_only(const struct binding *binding, word *arguments, int *error)
-{
-    int64_t start_ns = monotonic_ns();
-    struct outcome outcome = attempt(binding, arguments, error);
-    rank_count_call(binding->signature.call, start_ns, bytes_moved(binding, arguments, outcome));
-    return outcome;
-}
-
-static inline struct outcome record(const struct binding *binding, word *arguments, const void *caller, int *error)
-{
-    struct recorder *recorder = own_recorder ? own_recorder : rank_add_thread();
-    if (!recorder)
-        return count_only(binding, arguments, error);
-    recorder_enter(recorder, binding, caller, arguments);
-    struct outcome outcome = attempt(binding, arguments, error);
-    if (outer.frame == arguments) { /* or else a user-level thread has switched stacks inside the call */
-        int flag_at = binding->signature.flag;
-        bool fruitless = outcome.succeeded && flag_at >= 0 && *(const int *)arguments[flag_at] == 0;
-        recorder_leave(recorder, bytes_moved(binding, arguments, outcome), fruitless);
+    if (ierror_at < 0) {
+        word result = forward(binding, arguments);
+        return (struct outcome){result, (int)result == 0};
     }
-    return outcome;
+    int64_t own_ierror = 0;
+    if (!arguments[ierror_at]) /* it is optional in mpi_f08 */
+        arguments[ierror_at] = (word)&own_ierror;
+    word result = forward(binding, arguments);
+    return (struct outcome){result, *(const int *)arguments[ierror_at] == 0};
 }
 
-static bool is_watched(const struct binding *binding)
-{
-    return binding->mpi && binding->mpi == watched_mpi;
-}
-
-/* MPI_Init and every open session; the rank has left MPI when none remains. */
-static _Atomic int openings;
-
-static struct outcome enter_mpi(const struct binding *binding, word *arguments, const void *caller, int *error)
+ALWAYS_INLINE struct outcome record(struct recorder *recorder, const struct binding *binding, word *arguments,
+                                    const void *caller)
 {
     const struct signature *signature = &binding->signature;
-    struct recorder *first = rank_prepare(binding->mpi);
-    if (first)
-        recorder_enter(first, binding, caller, arguments);
-    struct outcome outcome = is_watched(binding) ? record(binding, arguments, caller, error)
-                                                 : attempt(binding, arguments, error);
-    if (outcome.succeeded && binding->mpi)
-        openings++;
-    if (outcome.succeeded && first)
-        rank_begin(binding->mpi, signature->call == CALL_Session_init ? (void *)arguments[2] : NULL, signature->form);
+    struct visit visit = recorder_enter(recorder, binding, caller, arguments);
+    struct outcome outcome = attempt(binding, arguments);
+    if (UNLIKELY(outer.frame != arguments)) /* a user-level thread has switched stacks inside the call */
+        return outcome;
+    if (UNLIKELY(!outcome.succeeded))
+        recorder_leave_slowly(recorder, visit, 0, false);
+    else if (signature->flag >= 0)
+        recorder_leave(recorder, visit, 0, *(const int *)arguments[signature->flag] == 0);
+    else
+        recorder_leave(recorder, (struct visit){visit.site, visit.start_ns, false},
+                       payload_bytes(binding->mpi, signature, arguments, &visit.site->type), false);
     return outcome;
 }
 
-static struct outcome leave_mpi(const struct binding *binding, word *arguments, const void *caller, int *error)
+static struct outcome record_on_any_thread(const struct binding *binding, word *arguments, const void *caller)
 {
     if (!is_watched(binding))
-        return attempt(binding, arguments, error);
-    if (own_recorder) /* the call waits for other ranks, and the job may be killed meanwhile */
-        recorder_hurry(own_recorder, true);
-    struct outcome outcome = record(binding, arguments, caller, error);
-    if (outcome.succeeded && --openings == 0) {
-        if (own_recorder)
-            counters_stop(&own_recorder->meter.counters);
-        rank_end(RANK_FINALIZED);
-    }
+        return attempt(binding, arguments);
+    if (!own_recorder)
+        KEEPING_ERRNO(rank_add_thread());
+    if (own_recorder)
+        return record(own_recorder, binding, arguments, caller);
+
+    int64_t start_ns = monotonic_ns();
+    struct outcome outcome = attempt(binding, arguments);
+    struct known_type type = {0};
+    uint64_t bytes = outcome.succeeded ? payload_bytes(binding->mpi, &binding->signature, arguments, &type) : 0;
+    KEEPING_ERRNO(rank_count_call(binding->signature.call, start_ns, bytes));
     return outcome;
 }
 
-static __attribute__((noinline)) struct outcome cross_border(const struct binding *binding, word *arguments,
-                                                             const void *caller, int *error)
+static struct outcome enter_mpi(const struct binding *binding, word *arguments, const void *caller)
 {
-    enum call call = binding->signature.call;
-    bool entering = call == CALL_Init || call == CALL_Init_thread || call == CALL_Session_init;
-    return (entering ? enter_mpi : leave_mpi)(binding, arguments, caller, error);
+    bool first;
+    KEEPING_ERRNO(first = rank_prepare(binding->mpi));
+    struct outcome outcome;
+    if (first) {
+        struct visit visit = recorder_enter_slowly(own_recorder, binding, caller, arguments);
+        outcome = attempt(binding, arguments);
+        const void *session = binding->signature.call == CALL_Session_init ? (void *)arguments[2] : NULL;
+        if (outcome.succeeded)
+            KEEPING_ERRNO(rank_begin(binding->mpi, visit, session, binding->signature.form));
+    } else {
+        outcome = record_on_any_thread(binding, arguments, caller);
+    }
+    openings += outcome.succeeded && binding->mpi;
+    return outcome;
+}
+
+static struct outcome leave_mpi(const struct binding *binding, word *arguments, const void *caller)
+{
+    if (own_recorder) /* the call waits for other ranks, and the job may be killed meanwhile */
+        recorder_hurry(own_recorder, true);
+    struct outcome outcome = record_on_any_thread(binding, arguments, caller);
+    if (outcome.succeeded && --openings == 0)
+        KEEPING_ERRNO(rank_end(RANK_FINALIZED));
+    return outcome;
 }
 
 /* Often called from an error handler or a signal handler, and so from inside another call or inside the shim. */
-static __attribute__((noinline)) word abort_job(const struct binding *binding, word *arguments, const void *caller)
+static word abort_job(const struct binding *binding, word *arguments, const void *caller)
 {
-    if (is_watched(binding)) {
-        if (own_recorder && !outer.frame) {
-            recorder_hurry(own_recorder, false);
-            recorder_enter(own_recorder, binding, caller, arguments);
-        }
-        rank_end(THREAD_ENDS);
+    if (own_recorder && !outer.frame) {
+        recorder_hurry(own_recorder, false);
+        recorder_enter_slowly(own_recorder, binding, caller, arguments);
     }
+    rank_end(THREAD_ENDS);
     return forward(binding, arguments);
 }
 
 /* A program that probed for a weak symbol has found our wrapper, with nothing behind it. */
-static __attribute__((noinline)) word refuse(word *arguments, const char *symbol, enum call call, int form)
+static word refuse(word *arguments, const char *symbol, enum call call, int form)
 {
-    debug("no library defines %s", symbol);
-    const struct library *mpi = watched_mpi ? watched_mpi : library_in(RTLD_NEXT);
+    const struct library *mpi = watched_mpi;
+    KEEPING_ERRNO(debug("no library defines %s", symbol); mpi = mpi ? mpi : library_in(RTLD_NEXT));
     int code = mpi ? mpi->unsupported_error : 1, ierror_at = signature_of(call, form).ierror;
     if (ierror_at >= 0 && arguments[ierror_at])
         *(int *)arguments[ierror_at] = code;
     return code;
 }
 
+static __attribute__((noinline)) word intercept_slowly(word *arguments, const void *caller, struct binding **bindings,
+                                                       const char *symbol, enum call call, int form)
+{
+    const struct binding *binding = binding_for(bindings, caller);
+    if (!binding)
+        KEEPING_ERRNO(binding = binding_add(bindings, caller, symbol, call, form));
+    if (!binding)
+        return refuse(arguments, symbol, call, form);
+
+    bool entering = call == CALL_Init || call == CALL_Init_thread || call == CALL_Session_init;
+    bool leaving = call == CALL_Finalize || call == CALL_Session_finalize;
+    if (call == CALL_Abort && is_watched(binding))
+        return abort_job(binding, arguments, caller);
+    if (!(entering || is_watched(binding)) || is_nested(binding, arguments))
+        return forward(binding, arguments);
+
+    go_inside(binding, arguments, caller);
+    word result = (entering ? enter_mpi : leaving ? leave_mpi : record_on_any_thread)(binding, arguments, caller).result;
+    outer.frame = NULL;
+    return result;
+}
+
 word intercept(word *arguments, const void *caller, struct binding **bindings, const char *symbol, enum call call,
                int form)
 {
-    int error = errno;
     const struct binding *binding = binding_for(bindings, caller);
-    if (!binding) {
-        binding = binding_add(bindings, caller, symbol, call, form);
-        word refusal = binding ? 0 : refuse(arguments, symbol, call, form);
-        errno = error;
-        if (!binding)
-            return refusal;
-    }
-    if (call == CALL_Abort)
-        return abort_job(binding, arguments, caller);
-    bool at_border = call < CALL_Abort;
-    if ((!at_border && !is_watched(binding)) || is_nested(binding, arguments))
-        return forward(binding, arguments);
+    struct recorder *recorder = own_recorder;
+    if (UNLIKELY(!binding || call <= CALL_Abort || !recorder || outer.frame || !is_watched(binding)))
+        return intercept_slowly(arguments, caller, bindings, symbol, call, form);
 
-    outer.caller = caller;
-    outer.binding = binding;
-    outer.frame = arguments;
-    struct outcome outcome = at_border ? cross_border(binding, arguments, caller, &error)
-                                       : record(binding, arguments, caller, &error);
+    go_inside(binding, arguments, caller);
+    word result = record(recorder, binding, arguments, caller).result;
     outer.frame = NULL;
-    errno = error;
-    return outcome.result;
+    return result;
 }

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "glibc.h"
-#include "modules.h"
 
 /* A program that holds a copy relocation has moved the object out of the library. */
 static word find_object(void *scope, const char *name)
@@ -25,11 +24,11 @@ static bool choose_family(void *scope, struct library *mpi)
     if (find_symbol(scope, "ompi_mpi_comm_world"))
         *mpi = (struct library){.family = "Open MPI", .world = find_object(scope, "ompi_mpi_comm_world"),
                                 .null_type = find_object(scope, "ompi_mpi_datatype_null"), .in_place = 1,
-                                .cartesian = 1, .graph = 2, .unsupported_error = 52};
+                                .root = -4, .cartesian = 1, .graph = 2, .unsupported_error = 52};
     else if (find_symbol(scope, "MPIR_Dup_fn")) /* MPI_DUP_FN in the mpi.h of MPICH and its heirs */
         *mpi = (struct library){.family = "MPICH", .int_handles = true, .world = 0x44000000,
                                 .null_type = 0x0c000000, .in_place = -1,
-                                .cartesian = 2, .graph = 1, .unsupported_error = 44};
+                                .root = -3, .cartesian = 2, .graph = 1, .unsupported_error = 44};
     else
         return false;
     return !has_standard_abi(scope);
@@ -55,12 +54,21 @@ const struct library *library_in(void *scope)
         struct library *mpi = malloc(sizeof *mpi);
         if (mpi && choose_family(scope, mpi) && find_functions(scope, mpi)) {
             mpi->key = key;
+            module_at(key, &mpi->home);
+            module_numbered(0, &mpi->executable);
             if (__atomic_compare_exchange_n(&chosen, &known, mpi, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
                 return mpi;
         }
         free(mpi);
     }
     return known && known->key == key ? known : NULL;
+}
+
+bool library_predefines(const struct library *mpi, word type)
+{
+    if (mpi->int_handles)
+        return (uint32_t)type >> 24 == 0x4c;
+    return module_holds(&mpi->home, type) || module_holds(&mpi->executable, type);
 }
 
 bool library_place(const struct library *mpi, const void *session, int form, int *rank, int *size)

@@ -1,13 +1,15 @@
 /* What the shim asks of the MPI library itself, and the constants in which the families differ. */
 #pragma once
 #include "calls.h"
+#include "modules.h"
 
 struct library {
     const void *key; /* tells this library from another in the process */
     const char *family;
     bool int_handles;
     word world, null_type, in_place;
-    int cartesian, graph, unsupported_error;
+    int root, cartesian, graph, unsupported_error;
+    struct module home, executable;
 
     /* PMPI names, so that no other tool counts our questions. All are local calls. */
     int (*Comm_rank)(word, int *), (*Comm_size)(word, int *), (*Comm_remote_size)(word, int *);
@@ -21,6 +23,9 @@ struct library {
 
 /* The MPI that dlsym finds in `scope`; NULL if there is none, or its ABI is unknown. A process gets at most one. */
 const struct library *library_in(void *scope);
+
+/* Such a type is never freed, so its handle never comes to mean another. */
+bool library_predefines(const struct library *mpi, word type);
 
 /* `session` points to the handle that MPI_Session_init gave, or is NULL after MPI_Init. */
 bool library_place(const struct library *mpi, const void *session, int form, int *rank, int *size);

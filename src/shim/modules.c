@@ -25,7 +25,7 @@ static int visit(struct dl_phdr_info *info, size_t size, void *data)
             module.start = module.base + segment->p_vaddr;
         module.end = module.base + segment->p_vaddr + segment->p_memsz;
     }
-    bool matches = search->by == BY_ADDRESS  ? module.start <= search->address && search->address < module.end
+    bool matches = search->by == BY_ADDRESS  ? module_holds(&module, search->address)
                    : search->by == BY_NUMBER ? search->number-- == 0
                                              : !strncmp(file_name(module.path), search->prefix, strlen(search->prefix));
     if (matches)

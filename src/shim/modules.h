@@ -8,6 +8,11 @@ struct module {
     uintptr_t base, start, end;
 };
 
+static inline bool module_holds(const struct module *module, uintptr_t address)
+{
+    return module->start <= address && address < module->end;
+}
+
 bool module_at(const void *address, struct module *module);
 bool module_numbered(int number, struct module *module);
 bool module_named(const char *prefix, struct module *module);

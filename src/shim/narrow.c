@@ -51,13 +51,14 @@ static bool narrow_array(const struct binding *binding, word *arguments, int pos
 
 word call_narrowed(const struct binding *binding, const word *arguments)
 {
-    if (binding->signature.call == CALL_Comm_idup_with_info) /* hints may be ignored */
-        return call_with(binding->function, (word[MAX_ARGUMENTS]){arguments[0], arguments[2], arguments[3]});
+    const struct signature *signature = &binding->signature;
+    if (signature->call == CALL_Comm_idup_with_info) /* hints may be ignored */
+        return call_with(binding->function, signature, (word[MAX_ARGUMENTS]){arguments[0], arguments[2], arguments[3]});
 
     word narrow[MAX_ARGUMENTS];
     int *temporaries[MAX_ARGUMENTS] = {0};
     memcpy(narrow, arguments, sizeof narrow);
-    const char *roles = binding->signature.roles;
+    const char *roles = signature->roles;
     bool fits = true;
     for (int i = 0; fits && roles[i]; i++) {
         if (roles[i] == 'n' || roles[i] == 'N')
@@ -65,7 +66,7 @@ word call_narrowed(const struct binding *binding, const word *arguments)
         else if (strchr("iolIL", roles[i]))
             fits = narrow_array(binding, narrow, i, &temporaries[i]);
     }
-    word result = fits ? call_with(binding->function, narrow) : ERR_COUNT;
+    word result = fits ? call_with(binding->function, signature, narrow) : ERR_COUNT;
     for (int i = 0; roles[i]; i++)
         if (temporaries[i])
             free(temporaries[i]);

@@ -1,5 +1,7 @@
 #include "payload.h"
 
+#include <errno.h>
+
 static word communicator(const struct library *mpi, const struct signature *signature, const word *arguments)
 {
     return handle_argument(mpi, mpi->Comm_f2c, signature->form, arguments[signature->comm]);
@@ -15,7 +17,7 @@ static bool is_inter(const struct library *mpi, word comm)
 static bool is_root(const struct library *mpi, word comm, int root)
 {
     if (is_inter(mpi, comm))
-        return root == (mpi->int_handles ? -3 : -4); /* MPI_ROOT */
+        return root == mpi->root;
     int rank = -1;
     mpi->Comm_rank(comm, &rank);
     return rank == root;
@@ -53,24 +55,20 @@ int array_length(const struct library *mpi, const struct signature *signature, c
     return size;
 }
 
-static int64_t elements(const struct library *mpi, const struct signature *signature, const word *arguments, int position)
+static int64_t elements(const struct library *mpi, const struct signature *signature, const word *arguments, int at)
 {
-    if (position < 0) /* the atomic operations */
+    if (at < 0) /* the atomic operations */
         return 1;
-    bool large = signature->form & LARGE;
-    bool scalar = signature->roles[position] == 'N' || signature->roles[position] == 'n';
-    if (scalar && !(signature->form & FORTRAN))
-        return large ? arguments[position] : (int)arguments[position];
-
-    const void *counts = (const void *)arguments[position];
-    int length = scalar ? 1 : array_length(mpi, signature, arguments, position);
+    if (signature->roles[at] == 'N' || signature->roles[at] == 'n')
+        return count_argument(signature, arguments, at);
     int64_t sum = 0;
-    for (int i = 0; i < length; i++)
-        sum += large ? ((const int64_t *)counts)[i] : ((const int *)counts)[i];
+    for (int i = array_length(mpi, signature, arguments, at); i-- > 0;)
+        sum += signature->form & LARGE ? ((const int64_t *)arguments[at])[i] : ((const int *)arguments[at])[i];
     return sum;
 }
 
-uint64_t payload_bytes(const struct library *mpi, const struct signature *signature, const word *arguments)
+static uint64_t measure(const struct library *mpi, const struct signature *signature, const word *arguments,
+                        struct known_type *known)
 {
     int count_at = signature->count, type_at = signature->type;
     if (signature->root >= 0) {
@@ -88,5 +86,16 @@ uint64_t payload_bytes(const struct library *mpi, const struct signature *signat
     word type = handle_argument(mpi, mpi->Type_f2c, signature->form, arguments[type_at]);
     if (!type || type == mpi->null_type || mpi->Type_size_x(type, &size) != 0 || size < 0)
         return 0;
+    if (library_predefines(mpi, type))
+        *known = (struct known_type){type_as_passed(signature, arguments, type_at), size};
     return (uint64_t)count * size;
+}
+
+uint64_t payload_ask(const struct library *mpi, const struct signature *signature, const word *arguments,
+                     struct known_type *known)
+{
+    int error = errno;
+    uint64_t bytes = measure(mpi, signature, arguments, known);
+    errno = error;
+    return bytes;
 }

@@ -68,27 +68,25 @@ static struct recorder *occupy(int slot)
     return recorders[slot];
 }
 
-static struct recorder *take_free_slot(void)
+static void take_free_slot(void)
 {
     int slot = 0;
     while (slot < SHARED_SLOT && recorders[slot] && recorders[slot]->in_use)
         slot++;
-    if (slot == SHARED_SLOT || !(own_recorder = occupy(slot)))
-        return NULL;
-    threads_with_slots++;
-    pthread_setspecific(thread_exit, own_recorder);
-    return own_recorder;
+    if (slot < SHARED_SLOT && (own_recorder = occupy(slot))) {
+        threads_with_slots++;
+        pthread_setspecific(thread_exit, own_recorder);
+    }
 }
 
-struct recorder *rank_add_thread(void)
+void rank_add_thread(void)
 {
     if (threads_with_slots == SHARED_SLOT || !lock())
-        return NULL;
-    struct recorder *recorder = take_free_slot();
+        return;
+    take_free_slot();
     unlock();
-    if (recorder)
-        counters_start(&recorder->meter.counters);
-    return recorder;
+    if (own_recorder)
+        counters_start(&own_recorder->meter.counters);
 }
 
 static void end_thread(void *own)
@@ -150,27 +148,28 @@ static void forget_in_child(void)
     transport_disown();
 }
 
-struct recorder *rank_prepare(const struct library *mpi)
+bool rank_prepare(const struct library *mpi)
 {
     static bool prepared;
     if (__atomic_exchange_n(&prepared, true, __ATOMIC_ACQ_REL) || switched_on("RANKWATCH_DISABLE"))
-        return NULL;
+        return false;
     if (!mpi) {
         debug("this MPI is neither Open MPI nor of the MPICH family; its calls are only passed on");
         prepared = false; /* it may be a plugin's serial stub, with a real MPI to come */
-        return NULL;
+        return false;
     }
     if (pthread_key_create(&thread_exit, end_thread) != 0 || pthread_atfork(NULL, NULL, forget_in_child) != 0)
-        return NULL;
+        return false;
     clock_prepare();
     identity_discover();
     sites_prepare();
     transport_open();
     identity.init_ns = monotonic_ns();
-    return take_free_slot();
+    take_free_slot();
+    return own_recorder;
 }
 
-void rank_begin(const struct library *mpi, const void *session, int form)
+void rank_begin(const struct library *mpi, struct visit visit, const void *session, int form)
 {
     if (!library_place(mpi, session, form, &identity.rank, &identity.size))
         return;
@@ -182,7 +181,7 @@ void rank_begin(const struct library *mpi, const void *session, int form)
 
     /* The daemon samples a rank once it has heard of it, and the next call may be minutes away. */
     recorder_hurry(own_recorder, true);
-    recorder_leave(own_recorder, 0, false);
+    recorder_leave_slowly(own_recorder, visit, 0, false);
     if (lock()) {
         transport_send(monotonic_ns() + FIRST_BATCH_WAIT);
         unlock();
@@ -226,6 +225,8 @@ void rank_end(enum ending ending)
         send_last_batches(ending, start_ns);
     watched_mpi = NULL; /* only now, since it lets threads empty their tables without the lock */
     unlock();
+    if (own_recorder && ending == RANK_FINALIZED)
+        counters_stop(&own_recorder->meter.counters);
 }
 
 /* Unlike an atexit handler, this runs after the program's own, which may call MPI_Finalize. */

@@ -9,17 +9,17 @@
 extern const struct library *_Atomic watched_mpi;
 extern THREAD_LOCAL struct recorder *own_recorder;
 
-/* Before the call that enters MPI. Only the first gets a recorder; others get NULL. */
-struct recorder *rank_prepare(const struct library *mpi);
+/* Before the call that enters MPI. True for the first such call only, whose thread then has a recorder. */
+bool rank_prepare(const struct library *mpi);
 
-/* After that call has succeeded, and while it is still being recorded. It ends the call's event. */
-void rank_begin(const struct library *mpi, const void *session, int form);
+/* After that call has succeeded. It ends the call's visit. */
+void rank_begin(const struct library *mpi, struct visit visit, const void *session, int form);
 
 /* Sends every thread's last batch. */
 void rank_end(enum ending ending);
 
-/* A recorder for the calling thread; NULL past the cap on threads. */
-struct recorder *rank_add_thread(void);
+/* Gives the calling thread a recorder, unless it is past the cap on threads. */
+void rank_add_thread(void);
 
 /* For a thread without a recorder: its calls reach the totals, and their events count as dropped. */
 void rank_count_call(enum call call, int64_t start_ns, uint64_t bytes);

@@ -1,21 +1,13 @@
 #include "recorder.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "hash.h"
 #include "rank.h"
 
-#define LONG_EVENT (250 * MICROSECOND)
 #define READING_PERIOD (10 * MILLISECOND)
-#define LONGEST_FOLDED_GAP (2 * MICROSECOND)
-
-static void schedule_reading(struct recorder *recorder, int64_t now_ns)
-{
-    int64_t due_ns = now_ns + READING_PERIOD;
-    recorder->reading_due_ns = due_ns < recorder->flush_due_ns ? due_ns : recorder->flush_due_ns;
-}
 
 void recorder_start(struct recorder *recorder)
 {
@@ -26,7 +18,7 @@ void recorder_start(struct recorder *recorder)
     recorder->batch.cpu = sched_getcpu();
     recorder->previous_id = recorder->polls_start_ns = 0;
     recorder->flush_due_ns = next_flush_ns(now_ns);
-    schedule_reading(recorder, now_ns);
+    recorder->reading_due_ns = 0; /* the first call has no computation before it, so it must take the slow path */
 }
 
 void recorder_hurry(struct recorder *recorder, bool flush)
@@ -36,121 +28,82 @@ void recorder_hurry(struct recorder *recorder, bool flush)
         recorder->flush_due_ns = 0;
 }
 
-/* A synchronisation can set the clock back by a few nanoseconds. */
-static inline int64_t not_before(int64_t now_ns, int64_t earliest_ns)
+void recorder_find_context(struct recorder *recorder, struct site *site, struct recent_context *recent, enum kind kind,
+                           uint64_t detail)
 {
+    uint64_t id = hash_mix(site->id + kind, detail);
+    struct context context = {id + !id, site->offset, site->row, site->module, kind, kind == COMPUTATION ? 0 : detail};
+    recent->id = context.id;
+    recent->index = batch_context_row(&recorder->batch, &context);
+}
+
+/* A synchronisation can set the clock back a little. */
+static int64_t synchronised_now(struct recorder *recorder, int64_t earliest_ns)
+{
+    int64_t now_ns = clock_synchronise(&recorder->clock);
     return now_ns > earliest_ns ? now_ns : earliest_ns;
 }
 
-static inline bool reading_is_due(const struct recorder *recorder, int64_t now_ns)
+static bool flush_is_due(const struct recorder *recorder, int64_t now_ns)
 {
-    return now_ns - recorder->batch.end_ns >= LONG_EVENT || now_ns >= recorder->reading_due_ns ||
-           recorder->batch.room < 0;
+    return now_ns >= recorder->flush_due_ns || batch_is_full(&recorder->batch);
 }
 
-struct checkpoint {
-    int64_t now_ns;
-    bool flush;
-    struct reading reading;
-};
-
-/* Comes before the event is added, so that the shim's own work does not blur the reading. */
-static void measure(struct recorder *recorder, struct checkpoint *point, int64_t earliest_ns)
+static void schedule_reading(struct recorder *recorder, int64_t now_ns)
 {
-    point->now_ns = not_before(clock_synchronise(&recorder->clock), earliest_ns);
-    point->flush = point->now_ns >= recorder->flush_due_ns || recorder->batch.room < (int)sizeof point->reading;
-    point->reading = meter_read(&recorder->meter, point->now_ns, point->flush);
+    int64_t due_ns = now_ns + READING_PERIOD;
+    recorder->reading_due_ns = due_ns < recorder->flush_due_ns ? due_ns : recorder->flush_due_ns;
 }
 
 /* Every flush has a reading, so no span reaches back into another batch, which may have been dropped. */
-static void report(struct recorder *recorder, const struct checkpoint *point)
+static void report(struct recorder *recorder, struct reading reading, bool flush, int64_t now_ns)
 {
-    batch_add_reading(&recorder->batch, point->reading);
+    batch_add_reading(&recorder->batch, reading);
     recorder->polls_start_ns = 0;
-    if (point->flush) {
+    if (flush) {
         rank_flush(recorder);
         counters_give_way(&recorder->meter.counters);
-        recorder->flush_due_ns = next_flush_ns(point->now_ns);
+        recorder->flush_due_ns = next_flush_ns(now_ns);
     } else if (transport_has_backlog()) {
         rank_send_backlog();
     }
-    schedule_reading(recorder, point->now_ns);
+    schedule_reading(recorder, now_ns);
 }
 
-static inline uint64_t add_event(struct recorder *recorder, enum kind kind, uint64_t detail, int size_class,
-                                 int64_t end_ns)
+struct visit recorder_enter_slowly(struct recorder *recorder, const struct binding *binding, const void *caller,
+                                   const void *frame)
 {
-    const struct visit *visit = &recorder->visit;
-    uint64_t id = hash_mix(visit->site.id + kind, detail);
-    id += !id;
-    struct context context = {id, visit->site.offset, visit->row, visit->site.module, kind, size_class};
-    batch_add_event(&recorder->batch, context, end_ns);
-    return id;
-}
-
-static inline void add_computation(struct recorder *recorder, int64_t end_ns)
-{
-    add_event(recorder, COMPUTATION, recorder->previous_id, 0, end_ns);
-    recorder->polls_start_ns = 0;
-}
-
-void recorder_enter(struct recorder *recorder, const struct binding *binding, const void *caller, const void *frame)
-{
+    int error = errno;
     struct batch *batch = &recorder->batch;
-    struct visit *visit = &recorder->visit;
-    int64_t now_ns = not_before(clock_now(&recorder->clock), batch->end_ns);
-    bool due = recorder->previous_id && reading_is_due(recorder, now_ns);
-    struct checkpoint point;
-    if (due) {
-        measure(recorder, &point, batch->end_ns);
-        now_ns = point.now_ns;
-    }
+    int64_t now_ns = synchronised_now(recorder, batch->end_ns);
+    bool flush = flush_is_due(recorder, now_ns);
+    bool read = recorder->previous_id && (flush || reading_is_due(recorder, now_ns));
+    struct reading reading = {0};
+    if (read) /* before any unwinding, whose CPU time would blur it */
+        reading = meter_read(&recorder->meter, now_ns, flush);
 
-    visit->site = sites_find(&recorder->sites, caller, frame);
-    visit->site.id ^= binding->name_hash;
-    visit->row = batch_call_row(batch, binding->signature.call);
-    visit->start_ns = now_ns;
-    visit->may_fold = recorder->polls_start_ns && binding->signature.flag >= 0 && !due &&
-                      now_ns - batch->end_ns <= LONGEST_FOLDED_GAP;
-    if (recorder->previous_id && !visit->may_fold)
-        add_computation(recorder, now_ns);
-    if (due) {
-        report(recorder, &point);
-        visit->start_ns = not_before(clock_now(&recorder->clock), now_ns); /* the profile leaves out our own time */
-    }
-    batch->totals[visit->row].count++; /* now, since the call may never return */
+    struct site *site = sites_find(&recorder->sites, binding, caller, frame);
+    site->row = batch_call_row(batch, binding->signature.call);
+    if (recorder->previous_id)
+        add_event(recorder, site, COMPUTATION, recorder->previous_id, now_ns);
+    else
+        schedule_reading(recorder, now_ns);
+    if (read)
+        report(recorder, reading, flush, now_ns);
+    batch->totals[site->row].count++;
+
+    int64_t start_ns = clock_now(&recorder->clock); /* the profile leaves out the time that this took */
+    errno = error;
+    return (struct visit){site, start_ns > now_ns ? start_ns : now_ns, false};
 }
 
-static inline int size_class_of(uint64_t bytes)
+void recorder_leave_slowly(struct recorder *recorder, struct visit visit, uint64_t bytes, bool fruitless)
 {
-    return bytes ? 1 + (63 - __builtin_clzll(bytes)) / 2 : 0;
-}
-
-void recorder_leave(struct recorder *recorder, uint64_t bytes, bool fruitless)
-{
-    struct batch *batch = &recorder->batch;
-    const struct visit *visit = &recorder->visit;
-    int64_t now_ns = not_before(clock_now(&recorder->clock), visit->start_ns);
-    bool due = reading_is_due(recorder, now_ns);
-    struct checkpoint point;
-    if (due) {
-        measure(recorder, &point, visit->start_ns);
-        now_ns = point.now_ns;
-    }
-
-    batch->totals[visit->row].nanoseconds += now_ns - visit->start_ns;
-    batch->totals[visit->row].bytes += bytes;
-    if (visit->may_fold && fruitless) {
-        batch->events[batch->event_count - 1].seconds = (now_ns - recorder->polls_start_ns) * 1e-9;
-        batch->end_ns = now_ns;
-        batch->folded += 2;
-    } else {
-        if (visit->may_fold)
-            add_computation(recorder, visit->start_ns);
-        recorder->polls_start_ns = fruitless ? batch->end_ns : 0;
-        int size_class = size_class_of(bytes);
-        recorder->previous_id = add_event(recorder, fruitless ? POLLS : SINGLE_CALL, size_class, size_class, now_ns);
-    }
-    if (due)
-        report(recorder, &point);
+    int error = errno;
+    int64_t now_ns = synchronised_now(recorder, visit.start_ns);
+    bool flush = flush_is_due(recorder, now_ns);
+    struct reading reading = meter_read(&recorder->meter, now_ns, flush);
+    end_call(recorder, visit, bytes, fruitless, now_ns);
+    report(recorder, reading, flush, now_ns);
+    errno = error;
 }

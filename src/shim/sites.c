@@ -6,7 +6,6 @@
 
 #include "clock.h"
 #include "glibc.h"
-#include "hash.h"
 #include "identity.h"
 #include "modules.h"
 
@@ -30,14 +29,14 @@ void sites_prepare(void)
 struct walk {
     uintptr_t caller, frame;
     uintptr_t floor; /* the top of the frame before; 0 until the walk has passed the wrapper */
-    struct stack *stack;
+    struct site *site;
 };
 
 /* Each step gives a return address, and the top of the frame that returns there and so has saved it. */
 static _Unwind_Reason_Code note_caller(struct _Unwind_Context *context, void *data)
 {
     struct walk *walk = data;
-    struct stack *stack = walk->stack;
+    struct site *site = walk->site;
     uintptr_t address = return_address(context), top = frame_top(context);
     if (!walk->floor) {
         if (top <= walk->frame)
@@ -49,10 +48,10 @@ static _Unwind_Reason_Code note_caller(struct _Unwind_Context *context, void *da
     for (int words = 0; address && (uintptr_t)place >= walk->floor && words < MAX_FRAME_WORDS; words++, place--) {
         if (*place != address)
             continue;
-        stack->callers[stack->caller_count].place = place;
-        stack->callers[stack->caller_count].address = address;
+        site->callers[site->caller_count].place = place;
+        site->callers[site->caller_count].address = address;
         walk->floor = top;
-        return ++stack->caller_count < STACK_DEPTH - 1 ? _URC_NO_REASON : _URC_END_OF_STACK;
+        return ++site->caller_count < STACK_DEPTH - 1 ? _URC_NO_REASON : _URC_END_OF_STACK;
     }
     return _URC_END_OF_STACK;
 }
@@ -70,72 +69,58 @@ static uint16_t module_number(struct sites *sites, const char *name)
     return number;
 }
 
-static struct site unknown_site(struct sites *sites)
-{
-    return (struct site){.module = module_number(sites, "?")};
-}
-
 /* The executable's name is left out of the id, so that a renamed program keeps its contexts. */
 static uint64_t hash_address(uint64_t hash, const struct module *module, uintptr_t address)
 {
     return hash_mix(hash_text(hash, file_name(module->path)), address - module->base);
 }
 
-static struct site describe(struct sites *sites, const void *caller, const struct stack *stack)
+static void describe(struct sites *sites, struct site *site, const void *caller)
 {
     struct module module;
-    if (!module_at(caller, &module)) /* code made at run time */
-        return unknown_site(sites);
-    struct site site = {
-        .id = hash_address(0, &module, (uintptr_t)caller),
-        .offset = (uintptr_t)caller - module.base,
-        .module = module_number(sites, *module.path ? file_name(module.path) : identity.program),
-    };
-    for (int i = 0; i < stack->caller_count && module_at((void *)stack->callers[i].address, &module); i++)
-        site.id = hash_address(site.id, &module, stack->callers[i].address);
+    if (!caller || !module_at(caller, &module)) { /* code made at run time has no module */
+        site->module = module_number(sites, "?");
+        return;
+    }
+    site->id = hash_address(site->id, &module, (uintptr_t)caller);
+    site->offset = (uintptr_t)caller - module.base;
+    site->module = module_number(sites, *module.path ? file_name(module.path) : identity.program);
+    for (int i = 0; i < site->caller_count && module_at((void *)site->callers[i].address, &module); i++)
+        site->id = hash_address(site->id, &module, site->callers[i].address);
+}
+
+/* Starting afresh serves a program that has moved on to another phase. Doing so often would cost too much. */
+static bool make_room(struct sites *sites)
+{
+    int64_t now_ns = monotonic_ns();
+    if (now_ns - (sites->cleared_ns ? sites->cleared_ns : identity.init_ns) < CLEARING_INTERVAL)
+        return false;
+    sites->cleared_ns = now_ns;
+    sites->site_count = 0;
+    memset(sites->slots, 0, sizeof sites->slots);
+    return true;
+}
+
+struct site *sites_find(struct sites *sites, const struct binding *binding, const void *caller, const void *frame)
+{
+    uint64_t key = site_key(binding, caller, frame);
+    uint16_t *slot;
+    struct site *site = sites_look_up(sites, &key, &slot);
+    if (site)
+        return site;
+    bool full = sites->site_count == MAX_SITES;
+    if (full && make_room(sites))
+        return sites_find(sites, binding, caller, frame);
+
+    site = full ? &sites->unknown : &sites->sites[sites->site_count];
+    *site = (struct site){.key = key, .id = binding->name_hash};
+    if (!full) {
+        if (unwind)
+            unwind(note_caller, &(struct walk){.caller = (uintptr_t)caller, .frame = (uintptr_t)frame, .site = site});
+        *slot = ++sites->site_count;
+    }
+    describe(sites, site, full ? NULL : caller);
     return site;
-}
-
-static __attribute__((noinline)) struct site learn(struct sites *sites, uint16_t *slot, uint64_t key,
-                                                   const void *caller, const void *frame)
-{
-    if (sites->stack_count == MAX_STACKS) {
-        /* Starting afresh serves a program that has moved on to another phase. Doing so often would cost too much. */
-        int64_t now = monotonic_ns();
-        if (now - (sites->cleared_ns ? sites->cleared_ns : identity.init_ns) < CLEARING_INTERVAL)
-            return unknown_site(sites);
-        sites->cleared_ns = now;
-        sites->stack_count = 0;
-        memset(sites->slots, 0, sizeof sites->slots);
-        return sites_find(sites, caller, frame);
-    }
-    struct stack *stack = &sites->stacks[sites->stack_count];
-    *stack = (struct stack){.key = key};
-    if (unwind)
-        unwind(note_caller, &(struct walk){.caller = (uintptr_t)caller, .frame = (uintptr_t)frame, .stack = stack});
-    stack->site = describe(sites, caller, stack);
-    *slot = ++sites->stack_count;
-    return stack->site;
-}
-
-struct site sites_find(struct sites *sites, const void *caller, const void *frame)
-{
-    uint64_t key = hash_mix((uintptr_t)caller, (uintptr_t)frame);
-    for (uint64_t probe = key;;) {
-        uint16_t *slot = &sites->slots[probe++ % STACK_SLOTS];
-        if (!*slot)
-            return learn(sites, slot, key, caller, frame);
-        const struct stack *stack = &sites->stacks[*slot - 1];
-        if (stack->key != key)
-            continue;
-        int same = 0;
-        while (same < stack->caller_count && *stack->callers[same].place == stack->callers[same].address)
-            same++;
-        if (same == stack->caller_count)
-            return stack->site;
-        /* The same site at the same depth, reached by another path. Where the paths part tells them apart. */
-        probe = key = hash_mix(key + same, *stack->callers[same].place);
-    }
 }
 
 static _Unwind_Reason_Code find_frame(struct _Unwind_Context *context, void *data)

@@ -1,39 +1,78 @@
 /* Names the call stack of an MPI call. A stack is unwound once, and known again by its return addresses. */
 #pragma once
-#include <stdbool.h>
-#include <stdint.h>
+#include <stddef.h>
 
-enum { STACK_DEPTH = 6, MAX_STACKS = 4096, STACK_SLOTS = 2 * MAX_STACKS, MAX_MODULES = 64, MODULE_NAME_SIZE = 64 };
+#include "binding.h"
+#include "hash.h"
+#include "payload.h"
 
-struct site {
-    uint64_t id, offset;
-    uint16_t module;
+enum { STACK_DEPTH = 6, MAX_SITES = 4096, SITE_SLOTS = 4 * MAX_SITES, MAX_MODULES = 64, MODULE_NAME_SIZE = 64 };
+
+/* The context that an event at a site had last time. The recorder keeps it up. */
+struct recent_context {
+    uint64_t key, id;
+    uint32_t index;
 };
 
-struct stack {
+/* One call, reached by one path. */
+struct site {
     uint64_t key;
-    struct site site;
     int caller_count;
+    uint16_t module, row;
     struct {
         const uintptr_t *place;
         uintptr_t address;
     } callers[STACK_DEPTH - 1];
+    struct recent_context computation, call;
+    struct known_type type;
+    uint64_t id, offset;
 };
 
 /* One thread's. All zero is a valid start. */
 struct sites {
-    int stack_count, module_count;
+    int site_count, module_count;
     int64_t cleared_ns;
+    struct site unknown; /* stands for those past the cap */
     char modules[MAX_MODULES][MODULE_NAME_SIZE];
-    uint16_t slots[STACK_SLOTS]; /* 1 + an index into `stacks` */
-    struct stack stacks[MAX_STACKS];
+    uint16_t slots[SITE_SLOTS]; /* 1 + an index into `sites` */
+    struct site sites[MAX_SITES];
 };
 
 /* Loads the unwinder. Without one, a site is the return address alone. */
 void sites_prepare(void);
 
-/* `caller` is the wrapper's return address, and `frame` an address in the wrapper's frame. */
-struct site sites_find(struct sites *sites, const void *caller, const void *frame);
+/* `caller` is the wrapper's return address, and `frame` an address in the wrapper's frame. Leaves `row` unset. */
+struct site *sites_find(struct sites *sites, const struct binding *binding, const void *caller, const void *frame);
 
 /* True only if unwinding shows that the wrapper which had this caller and frame is no longer on the stack. */
 bool frame_has_gone(const void *caller, const void *frame);
+
+ALWAYS_INLINE uint64_t site_key(const struct binding *binding, const void *caller, const void *frame)
+{
+    return hash_mix((uintptr_t)caller, (uintptr_t)frame + binding->name_hash + binding->signature.form);
+}
+
+/* How many of the site's return addresses are on the stack now. Each one that is vouches for the next one's place. */
+ALWAYS_INLINE int callers_in_place(const struct site *site)
+{
+    int same = 0;
+    while (same < site->caller_count && *site->callers[same].place == site->callers[same].address)
+        same++;
+    return same;
+}
+
+/* NULL if the site is new, and then `*key` and `*slot` say where it belongs. */
+ALWAYS_INLINE struct site *sites_look_up(struct sites *sites, uint64_t *key, uint16_t **slot)
+{
+    for (uint64_t probe = *key; *(*slot = &sites->slots[probe++ % SITE_SLOTS]);) {
+        struct site *site = &sites->sites[**slot - 1];
+        if (UNLIKELY(site->key != *key))
+            continue;
+        int same = callers_in_place(site);
+        if (same == site->caller_count)
+            return site;
+        /* The same call at the same depth, reached by another path. Where the paths part tells them apart. */
+        probe = *key = hash_mix(*key + same, *site->callers[same].place);
+    }
+    return NULL;
+}
