@@ -23,14 +23,14 @@ def run(options: Namespace) -> None:
 
     from rankwatch.records.text import describe
     from rankwatch.store.models import load_model
-    from rankwatch.training.replay import replay_run
+    from rankwatch.training.replay import Replay
 
     model = load_model(options.model)
-    header, messages = replay_run(options.trace, model.fault_types.type_of, options.proc_sampling)
-    if header.model_checksum != model.checksum and not options.model:
+    replay = Replay(options.trace, model.fault_types.type_of, options.proc_sampling)
+    if replay.header.model_checksum != model.checksum and not options.model:
         print("rankwatch: this run was recorded with another model, so types may differ", file=sys.stderr)
     silent = True
-    for _, alert in messages:
+    for _, alert in replay:
         print(msgspec.json.encode(alert).decode() if options.json else describe(alert))
         silent = False
     if silent:

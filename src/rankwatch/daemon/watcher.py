@@ -19,7 +19,7 @@ from rankwatch.store.models import Model
 
 TICK_NS = 100_000_000
 
-_AFTER_FLUSH_NS = 10_000_000  # the shims flush on multiples of TICK_NS
+_AFTER_FLUSH_NS = 25_000_000  # the shims flush at their first call after a multiple of TICK_NS
 _SILENT_NS = 250_000_000
 
 log = structlog.get_logger()
@@ -29,10 +29,10 @@ class Watcher:
     def __init__(self, socket: Path, settings: DetectionSettings, model: Model, record: Path | None = None) -> None:
         warm_up(model.fault_types.type_of)
         self.detector = Detector(settings, model.fault_types.type_of)
-        self._ingest = Ingest(socket)
-        self._trace = TraceWriter(record, settings, model.checksum) if record else None
         self._sampler = Sampler()
         self._scanner = Scanner()
+        self._ingest = Ingest(socket)
+        self._trace = TraceWriter(record, settings, model.checksum) if record else None
         self._tick_ns = 0
         self._tick()
 

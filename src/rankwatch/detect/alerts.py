@@ -59,7 +59,7 @@ class JobAlerts:
         self._type_of = type_of
         self._waiting: list[Episode] = []
         self._faults: list[_Fault] = []
-        self._own_threads_reported: set[int] = set()
+        self._own_doing_reported: set[int | None] = set()
 
     def add(self, episode: Episode) -> None:
         self._waiting.append(episode)
@@ -104,7 +104,7 @@ class JobAlerts:
     def _report(self, episode: Episode, blame: Blame, clock_offset: float) -> bool:
         fault = next((fault for fault in self._faults if fault.takes(episode)), None)
         if not fault:
-            if blame.cause == "own_job" and not self._is_news(blame):
+            if blame.cause in ("own_job", "io") and not self._is_news(blame):
                 return False
             name = (self._settings.host, self._job.uid, self._job.run, episode.thread.tid, episode.first_window)
             identity = hashlib.blake2b(repr(name).encode(), digest_size=8).hexdigest()
@@ -114,11 +114,10 @@ class JobAlerts:
         return True
 
     def _is_news(self, blame: Blame) -> bool:
-        """A job's own thread is reported once: its owner can do nothing new the second time."""
-        assert blame.taker
-        before = len(self._own_threads_reported)
-        self._own_threads_reported.add(blame.taker.latest.tid)
-        return len(self._own_threads_reported) > before
+        """A job's own I/O, and each of its own threads, is reported once: the second time tells nothing new."""
+        before = len(self._own_doing_reported)
+        self._own_doing_reported.add(blame.taker.latest.tid if blame.taker and blame.cause == "own_job" else None)
+        return len(self._own_doing_reported) > before
 
     def _severity(self, fault: _Fault) -> str:
         pages = fault.blame.cause == "external" and fault.lost_seconds >= self._settings.page_lost_seconds

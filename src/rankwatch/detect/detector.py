@@ -159,7 +159,7 @@ class Detector:
         row_of = job.baseline.rows_of(batch.contexts)
         warm = message.start_ns - job.first_heard_ns >= WARM_UP_SECONDS * 1e9
         score_events(
-            batch.contexts, batch.events, batch.readings, row_of, job.baseline.rows, lanes.states, lanes.rings,
+            batch.events, batch.readings, row_of, job.baseline.rows, lanes.states, lanes.rings,
             thread.lane, message.start_ns * 1e-9, window_seconds, warm, shedding,
         )  # fmt: skip
         state = lanes.states[thread.lane]

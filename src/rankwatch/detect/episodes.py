@@ -6,7 +6,7 @@ from typing import Any
 from rankwatch.detect.clustering import ENDED, lost_seconds
 from rankwatch.detect.evidence import Blame, Evidence
 from rankwatch.detect.lanes import Thread
-from rankwatch.detect.windows import ABNORMALITY, COMPUTE, USUAL_COMPUTE
+from rankwatch.detect.windows import ABNORMALITY, ASLEEP
 from rankwatch.records.inputs import Scan
 
 
@@ -23,7 +23,6 @@ class Episode:
         self.blame: Blame | None = None
         self._window_seconds = window_seconds
         self._evidence = Evidence(thread.job, thread.tid)
-        self._event_features: dict[str, float] = {}
         self._scanned_until_ns = int(self.start * 1e9)
 
     def update(self, period: Any, cpu: int, scans: Iterable[Scan]) -> None:
@@ -35,16 +34,15 @@ class Episode:
         self.lost_seconds = lost_seconds(sums)
         self.abnormality = float(sums[ABNORMALITY])
         self.ended = bool(period["state"] == ENDED)
-        if sums[USUAL_COMPUTE] > 0:
-            self._event_features = {"slowdown": float(sums[COMPUTE] / sums[USUAL_COMPUTE])}
         for scan in scans:
             if scan.end_ns > self._scanned_until_ns and scan.start_ns < self.end * 1e9:
                 self._evidence.add(scan, self.cpu)
                 self._scanned_until_ns = scan.end_ns
-        self.blame = self._evidence.blame(self.lost_seconds / (self.end - self.start))
+        seconds = self.end - self.start
+        self.blame = self._evidence.blame(self.lost_seconds / seconds, float(sums[ASLEEP]) / seconds)
 
     def features(self) -> dict[str, float]:
-        return self._event_features | self._evidence.features(self.blame.taker if self.blame else None)
+        return self._evidence.features(self.blame.taker if self.blame else None)
 
     @property
     def culprit_pid(self) -> int | None:

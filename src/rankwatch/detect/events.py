@@ -25,8 +25,7 @@ from rankwatch.detect.histograms import (
     bucket_of,
     rebuild,
 )
-from rankwatch.detect.windows import ABNORMALITY, COMPUTE, EVENT_LOSS, USUAL_COMPUTE, spread
-from rankwatch.records.wire import COMPUTE as COMPUTATION
+from rankwatch.detect.windows import ABNORMALITY, EVENT_LOSS, spread
 from rankwatch.records.wire import MAX_COUNTERS
 
 WARM_UP_SECONDS = 3.0
@@ -35,12 +34,12 @@ _TIME_SLICE_SECONDS = 0.006
 _MIN_VICTIM_SHARE = 0.05
 _MIN_HISTORY_SECONDS = 0.5
 _USUAL_TIME_SHARE = 0.3
+_COARSE_SECONDS = 0.1
 _MISSING = -1
 
 
 @njit(cache=True)
 def score_events(
-    contexts: NDArray[Any],
     events: NDArray[Any],
     readings: NDArray[Any],
     row_of: NDArray[np.int32],
@@ -57,51 +56,45 @@ def score_events(
     lane, ring = lanes[lane_index], rings[lane_index]
     buckets = np.empty(OBSERVABLES, np.int64)
     end = stretch_start = start
-    peak = computed = usual = 0.0
+    peak = 0.0
     next_reading = 0
     for index in range(len(events)):
-        seconds, context = float(events[index]["seconds"]), events[index]["context"]
+        seconds = float(events[index]["seconds"])
         end += seconds
         has_reading = next_reading < len(readings) and readings[next_reading]["event"] == index
         if shedding and not has_reading:
             continue
-        row = row_of[context]
+        row = row_of[events[index]["context"]]
         history = rows[row]
         known = row != POOLED and history["events"] > MIN_EVENTS
         bucket = bucket_of(seconds)
         abnormality = float(history["surprise"][DURATION, bucket])
-        victim, off_cpu = False, 0.0
+        victim = False
 
         if has_reading:
             reading = readings[next_reading]
             next_reading += 1
             span, preempted = float(reading["span_seconds"]), preempted_seconds(reading)
-            off_cpu = min(float(reading["off_cpu_seconds"]), seconds)
             buckets[DURATION] = bucket
             _observe(reading, preempted, buckets)
             abnormality = _abnormality(history, buckets)
             judge = history if known and history["seconds"] >= _MIN_HISTORY_SECONDS else rows[POOLED]
             victim = warm and preempted > _MIN_VICTIM_SHARE * span and _is_rare(judge, buckets[PREEMPTED_SHARE])
-            if victim:
+            # Samples, where there are any, tell better than a long event does when it was hit.
+            if victim and not (lane["sampled_until_ns"] and span > _COARSE_SECONDS):
                 spread(lane, ring, EVENT_LOSS, end - span, end, preempted, window_seconds)
-            else:
+            if not victim:
                 _learn_reading(history, buckets, span)
                 _learn_reading(rows[POOLED], buckets, span)
                 _learn_duration(rows[POOLED], bucket, seconds)
 
         if known:
             peak = max(peak, abnormality)
-            if contexts[context]["kind"] == COMPUTATION:
-                computed += seconds - off_cpu
-                usual += history["seconds"] / history["events"]
         if not victim:
             _learn_duration(history, bucket, seconds)
         if has_reading or index == len(events) - 1:
             spread(lane, ring, ABNORMALITY, stretch_start, end, peak, window_seconds)
-            spread(lane, ring, COMPUTE, stretch_start, end, computed, window_seconds)
-            spread(lane, ring, USUAL_COMPUTE, stretch_start, end, usual, window_seconds)
-            stretch_start = end
-            peak = computed = usual = 0.0
+            stretch_start, peak = end, 0.0
 
 
 @njit(cache=True)

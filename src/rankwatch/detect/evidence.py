@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from rankwatch.detect.jobs import Job
 from rankwatch.records.inputs import Scan, Suspect, WorkingSet
 
-EVENT_FEATURES = ("slowdown",)
 CORE_FEATURES = ("core_system_share", "core_softirq_share")
 CULPRIT_FEATURES = ("system_share", "page_faults_a_second", "resident_bytes")
 PRIVILEGED_FEATURES = ("sockets", "anonymous_working_set", "working_set")
-FEATURES = EVENT_FEATURES + CORE_FEATURES + CULPRIT_FEATURES + PRIVILEGED_FEATURES
+FEATURES = CORE_FEATURES + CULPRIT_FEATURES + PRIVILEGED_FEATURES
 
 _MAX_TAKERS = 32
 _EXPLAINS = 0.4  # of the loss
+_BLOCKED_SHARE = 0.15
 
 
 @dataclass(slots=True)
@@ -77,7 +77,7 @@ class Evidence:
         if len(self._takers) > _MAX_TAKERS:
             self._takers = {taker.latest.tid: taker for taker in self._busiest_first()[:_MAX_TAKERS]}
 
-    def blame(self, lost_share: float) -> Blame | None:
+    def blame(self, lost_share: float, asleep_share: float) -> Blame | None:
         """None if nothing on this node took the core: it stood idle, or a hypervisor had it."""
         if not self._scanned:
             return Blame("unknown")
@@ -85,7 +85,9 @@ class Evidence:
         takers = self._busiest_first()
         outside = [taker for taker in takers if not self._job.owns(taker.latest)]
         inside = [taker for taker in takers if self._job.owns(taker.latest)]
-        for cause, group in (("external", outside), ("own_job", inside)):
+        # A rank that keeps blocking, and then waits behind the kernel's threads, is waiting for its own I/O.
+        own_io = outside and outside[0].latest.kernel and asleep_share >= _BLOCKED_SHARE
+        for cause, group in (("io" if own_io else "external", outside), ("own_job", inside)):
             if group and sum(taker.run_seconds for taker in group) >= enough:
                 return Blame(cause, group[0])
         return None if self._unused >= enough else Blame("unknown")

@@ -7,7 +7,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from rankwatch.detect.clustering import LABEL_SHARE
-from rankwatch.detect.windows import EXCUSED, SAMPLE_LOSS, spread
+from rankwatch.detect.windows import ASLEEP, EXCUSED, SAMPLE_LOSS, spread
 
 _MAX_INTERVAL_NS = 2_000_000_000  # after a longer pause of the daemon, a difference says nothing about when
 
@@ -46,6 +46,7 @@ def book_samples(
             if lost >= LABEL_SHARE * (end - start):
                 shared = _run_by_other_ranks(index, lane_of, lanes, ran)
                 spread(lane, ring, EXCUSED, start, end, shared, window_seconds)
+                spread(lane, ring, ASLEEP, start, end, end - start - ran[index] - lost, window_seconds)
                 lane["contended"] = lost - shared >= LABEL_SHARE * (end - start)
         lane["sampled_until_ns"], lane["run_ns"], lane["wait_ns"] = now_ns, sample["run_ns"], sample["wait_ns"]
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 RING = 256
 
-EVENT_LOSS, SAMPLE_LOSS, EXCUSED, COMPUTE, USUAL_COMPUTE, ABNORMALITY = range(6)
-FIELDS = 6
+EVENT_LOSS, SAMPLE_LOSS, EXCUSED, ASLEEP, ABNORMALITY = range(5)
+FIELDS = 5
 """All but the last are seconds, and add up. EXCUSED is time that the job's other ranks or the daemon took."""
 
 LANE = np.dtype(

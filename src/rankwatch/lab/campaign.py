@@ -54,7 +54,7 @@ def record_campaign(campaign: Campaign, folder: Path, environment: Mapping[str, 
     """A run counts once its truth is written, so the same command resumes after an interrupt."""
     runs = {folder / name: plan for name, plan in campaign.plans().items()}
     to_do = [run for run in runs if not (run / TRUTH_NAME).exists()]
-    for run in tqdm(to_do, desc=campaign.application, total=len(runs), initial=len(runs) - len(to_do), unit="run"):
+    for run in tqdm(to_do, campaign.application, len(runs), initial=len(runs) - len(to_do), unit="run", disable=None):
         if run.exists():
             shutil.rmtree(run)
         with private_daemon(model, run) as daemon, (log := run / "job.log").open("wb") as output:

@@ -29,6 +29,7 @@ class TaskStat:
     children_ticks: int
     resident_bytes: int
     cpu: int
+    real_time: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,7 @@ def task_stat(pid: int, tid: int) -> TaskStat:
         children_ticks=int(fields[13]) + int(fields[14]),
         resident_bytes=int(fields[21]) * _PAGE_BYTES,
         cpu=int(fields[36]),
+        real_time=int(fields[37]) > 0,
     )
 
 

@@ -7,6 +7,7 @@ from collections import deque
 import structlog
 
 from rankwatch.node.suspects import Inquiry
+from rankwatch.node.tlb import evict_translations
 from rankwatch.records.inputs import Scan
 
 _FIRST_LOOK_SECONDS = 0.03
@@ -23,6 +24,7 @@ class Scanner:
         self._changed = threading.Condition()
         self._closed = False
         self._scans: deque[Scan] = deque(maxlen=64)
+        evict_translations(None)  # compiles its kernel now, and not in the middle of a fault
         threading.Thread(target=self._work, name="scanner", daemon=True).start()
 
     def request(self, cpus: frozenset[int], ranks: frozenset[int]) -> None:

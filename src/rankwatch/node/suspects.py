@@ -8,14 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from rankwatch.node import procfs
+from rankwatch.node.tlb import evict_translations
 from rankwatch.records.inputs import CoreTime, Scan, Suspect, WorkingSet
 
-_BUSY_SHARE = 0.02
+_BUSY_SHARE = 0.005
 _MEASURED_SHARE = 0.1
 _MAX_SUSPECTS_A_CORE = 6
 _MAX_MEASUREMENTS = 3
 _MAX_MEASURED_BYTES = 4 << 30  # walking a larger process's page tables would stall it
-_MAX_CHILDREN_PER_OWN_SECOND = 5
+_MAX_CHILDREN_PER_OWN_SECOND = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +86,8 @@ class Inquiry:
             with suppress(OSError):
                 procfs.clear_references(pid)
                 self._cleared.add(pid)
+                if not reading.stat.real_time:  # it would never let us on its core
+                    evict_translations(reading.stat.cpu)
 
 
 def _process_clocks() -> dict[int, int]:

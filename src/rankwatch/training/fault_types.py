@@ -1,18 +1,20 @@
 """Fits the classifier that gives a fault's type. It sees how the culprit behaves, and nothing of the application."""
 
+import itertools
 import math
+import random
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from rankwatch.detect.evidence import CORE_FEATURES, CULPRIT_FEATURES, FEATURES, PRIVILEGED_FEATURES
+from rankwatch.detect.evidence import CULPRIT_FEATURES, FEATURES, PRIVILEGED_FEATURES
 from rankwatch.detect.forest import LEAF, NODE, Forest
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.truth import read_truth
 from rankwatch.training.matching import Report, match, reports_of
-from rankwatch.training.replay import replay_run
+from rankwatch.training.replay import Replay
 
 Example = tuple[dict[str, float], str]
 
@@ -21,7 +23,7 @@ _HIDDEN_IN_VIEWS = (
     (),
     PRIVILEGED_FEATURES,
     PRIVILEGED_FEATURES + CULPRIT_FEATURES,
-    PRIVILEGED_FEATURES + CULPRIT_FEATURES + CORE_FEATURES,
+    FEATURES,
 )
 
 
@@ -33,7 +35,7 @@ def examples_of(run: Path) -> list[Example]:
         seen.append(features)
         return "unknown", 0.0
 
-    messages = list(replay_run(run, remember)[1])
+    messages = list(Replay(run, remember))
     features = list(zip((alert.id for _, alert in messages), seen, strict=True))
     hits: list[tuple[Report, str]] = [
         (outcome.report, outcome.fault.type)
@@ -44,15 +46,17 @@ def examples_of(run: Path) -> list[Example]:
 
 
 def fit_fault_types(examples: Iterable[Example]) -> Forest:
-    rows, labels = [], []
+    chance, rows, labels = random.Random(0), [], []
     for features, kind in examples:
-        for hidden in _HIDDEN_IN_VIEWS:
-            rows.append([math.nan if name in hidden else features.get(name, math.nan) for name in FEATURES])
+        # A program may hold any amount of memory that it does not touch, so resident size is only an upper bound.
+        hoarding = features | {"resident_bytes": features.get("resident_bytes", math.nan) * 1000 ** chance.random()}
+        for seen, hidden in itertools.product((features, hoarding), _HIDDEN_IN_VIEWS):
+            rows.append([math.nan if name in hidden else seen.get(name, math.nan) for name in FEATURES])
             labels.append(kind)
     if len(set(labels)) < 2:
         raise RankwatchError("the runs hold detected faults of fewer than two types; record more with `campaign`")
     fitted = RandomForestClassifier(
-        n_estimators=100, min_samples_leaf=6, max_features=0.5, class_weight="balanced", random_state=0, n_jobs=-1
+        n_estimators=100, min_samples_leaf=10, max_features=0.5, class_weight="balanced", random_state=0, n_jobs=-1
     ).fit(np.array(rows, np.float32), labels)
     return export_forest(fitted, FEATURES)
 

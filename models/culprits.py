@@ -1,0 +1,101 @@
+"""Culprits for training besides the paper's nine. Each runs until it is killed: python3 culprits.py NAME.
+
+A name starts with its true type: `sock` spends its time in socket calls, `mem` keeps touching several MiB or more, and
+the rest are `cpu`. They are chosen to break the easy rules, such as "system time means sockets".
+"""
+
+import hashlib
+import os
+import socket
+import sys
+from collections.abc import Callable
+from functools import partial
+
+KIB, MIB = 1 << 10, 1 << 20
+Step = Callable[[], object]
+
+
+def spin(idle_bytes: int = 0) -> Step:
+    idle = b"x" * idle_bytes
+    return lambda: (idle, sum(number * number for number in range(1000)))
+
+
+def digest(size: int) -> Step:
+    data = b"x" * size
+    return lambda: hashlib.blake2b(data).digest()
+
+
+def pipe() -> Step:
+    reader, writer = os.pipe()
+    return lambda: os.read(reader, os.write(writer, bytes(32 * KIB)))
+
+
+def read_zeros(size: int) -> Step:
+    zeros, buffer = os.open("/dev/zero", os.O_RDONLY), bytearray(size)
+    return lambda: os.readv(zeros, [buffer])
+
+
+def copy(size: int) -> Step:
+    source, target = bytearray(size), bytearray(size)
+    return lambda: target.__setitem__(slice(None), source)
+
+
+def allocate(size: int) -> Step:
+    return lambda: b"x" * size
+
+
+def objects() -> Step:
+    return lambda: {number: str(number) for number in range(100_000)}
+
+
+def with_idle_socket(step: Callable[[], Step]) -> Step:
+    pair, work = socket.socketpair(), step()
+    return lambda: (pair, work())
+
+
+def converse(sender: socket.socket, receiver: socket.socket, size: int) -> Step:
+    message = bytes(size)
+    return lambda: receiver.recv(sender.send(message))
+
+
+def unix(size: int) -> Step:
+    return converse(*socket.socketpair(), size)
+
+
+def udp() -> Step:
+    end = socket.socket(type=socket.SOCK_DGRAM)
+    end.bind(("127.0.0.1", 0))
+    end.connect(end.getsockname())
+    return converse(end, end, KIB)
+
+
+def tcp() -> Step:
+    listener = socket.create_server(("127.0.0.1", 0))
+    return converse(socket.create_connection(listener.getsockname()), listener.accept()[0], 8 * KIB)
+
+
+CULPRITS: dict[str, Callable[[], Step]] = {
+    "cpu-spin": spin,
+    "cpu-spin-large": partial(spin, 24 * MIB),
+    "cpu-spin-socket": partial(with_idle_socket, spin),
+    "cpu-digest": partial(digest, 384 * KIB),
+    "cpu-digest-wide": partial(digest, 1536 * KIB),
+    "cpu-pipe": pipe,
+    "cpu-zeros": partial(read_zeros, 64 * KIB),
+    "mem-copy": partial(copy, 3 * MIB),
+    "mem-copy-socket": partial(with_idle_socket, partial(copy, 16 * MIB)),
+    "mem-allocate": partial(allocate, 48 * MIB),
+    "mem-objects": objects,
+    "mem-zeros": partial(read_zeros, 16 * MIB),
+    "sock-unix": partial(unix, KIB),
+    "sock-unix-large": partial(unix, 64 * KIB),
+    "sock-udp": udp,
+    "sock-tcp": tcp,
+}
+
+if len(sys.argv) < 2:
+    print(*CULPRITS)
+else:
+    step = CULPRITS[sys.argv[1]]()
+    while True:
+        step()

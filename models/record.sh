@@ -1,0 +1,27 @@
+#!/bin/sh
+# Records the runs that the shipped model is fitted on, into the folder given. It takes 7 minutes on 2 idle cores.
+set -eu
+mkdir -p "$1"
+runs=$(realpath "$1")
+cd "$(dirname "$0")"
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+mpicc -O2 ../src/rankwatch/lab/solver.c -o "$scratch/heat-solver" -lm
+
+record() {
+    name=$1 side=$2
+    shift 2
+    rankwatch campaign -o "$runs" --name "$name" --gap 1.2 --seed "$side" "$@" \
+        -- mpirun -np 2 --bind-to core "$scratch/heat-solver" 600 "$side"
+}
+
+set -- --program 'cpu:sh -c "while :; do :; done"' --program 'cpu:sh -c "while :; do env true; done"'
+for culprit in $(python3 culprits.py); do
+    set -- "$@" --program "${culprit%%-*}:python3 -I -S culprits.py $culprit"
+done
+
+# The grids keep a rank's data near the core in one case, and far from it in the other.
+record paper-small 900 --faults training --runs 1 --faults-per-run 36
+record paper-large 2400 --faults training --runs 2 --faults-per-run 27
+record others-small 900 "$@" --runs 1 --faults-per-run 36
+record others-large 2400 "$@" --runs 2 --faults-per-run 18

@@ -1,0 +1,100 @@
+"""The paper's measures, with counts and 95% confidence intervals."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from msgspec import Struct
+from scipy.stats import binomtest, chi2
+
+from rankwatch.training.matching import Outcome, Report
+
+
+@dataclass(frozen=True, slots=True)
+class RunResult:
+    name: str
+    application: str
+    outcomes: list[Outcome]
+    reports: list[Report]
+    watched_seconds: float
+
+    @property
+    def strays(self) -> list[Report]:
+        """The alerts that overlap no injected fault."""
+        return [report for report in self.reports if not any(report in outcome.reports for outcome in self.outcomes)]
+
+
+class Share(Struct, frozen=True):
+    """`low` and `high` are Wilson's interval."""
+
+    count: int
+    of: int
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        if not self.of:
+            return "-"
+        return f"{self.count}/{self.of} {self.count / self.of:.1%} [{100 * self.low:.0f}-{100 * self.high:.0f}]"
+
+
+class Rate(Struct, frozen=True):
+    """`high` is the one-sided Poisson bound."""
+
+    count: int
+    hours: float
+    per_hour: float
+    high: float
+
+
+class Score(Struct, frozen=True):
+    found: Share
+    right_rank: Share
+    right_type: Share
+    right_culprit: Share
+    one_alert: Share
+    alerts_right: Share
+    clean_runs_with_alert: Share
+    clean_alerts: Rate | None
+    clean_pages: Rate | None
+    median_delay_seconds: float | None
+    longest_delay_seconds: float | None
+
+
+def share(hits: Iterable[object]) -> Share:
+    flags = [bool(hit) for hit in hits]
+    if not flags:
+        return Share(0, 0, 0.0, 1.0)
+    interval = binomtest(sum(flags), len(flags)).proportion_ci(method="wilson")
+    return Share(sum(flags), len(flags), round(float(interval.low), 4), round(float(interval.high), 4))
+
+
+def rate(count: int, hours: float) -> Rate | None:
+    if not hours:
+        return None
+    high = float(chi2.ppf(0.95, 2 * count + 2)) / 2 / hours
+    return Rate(count, round(hours, 3), round(count / hours, 2), round(high, 2))
+
+
+def score(runs: Sequence[RunResult]) -> Score:
+    """A fault that outlived its job counts for nothing, and nor do the alerts on it."""
+    outcomes = [outcome for run in runs for outcome in run.outcomes if outcome.fault.whole]
+    clean = [run for run in runs if not run.outcomes]
+    verdicts = [outcome.found and report is outcome.report for outcome in outcomes for report in outcome.reports]
+    verdicts += [False for run in runs if run.outcomes for _ in run.strays]
+    delays = [delay for outcome in outcomes if (delay := outcome.delay_seconds) is not None]
+    clean_alerts = [report.alert for run in clean for report in run.reports]
+    clean_hours = sum(run.watched_seconds for run in clean) / 3600
+    return Score(
+        found=share(outcome.found for outcome in outcomes),
+        right_rank=share(outcome.right_rank for outcome in outcomes),
+        right_type=share(outcome.right_type for outcome in outcomes),
+        right_culprit=share(outcome.right_culprit for outcome in outcomes),
+        one_alert=share(len(outcome.reports) == 1 for outcome in outcomes),
+        alerts_right=share(verdicts),
+        clean_runs_with_alert=share(run.reports for run in clean),
+        clean_alerts=rate(len(clean_alerts), clean_hours),
+        clean_pages=rate(sum(alert.severity == "page" for alert in clean_alerts), clean_hours),
+        median_delay_seconds=round(statistics.median(delays), 2) if delays else None,
+        longest_delay_seconds=round(max(delays), 2) if delays else None,
+    )
