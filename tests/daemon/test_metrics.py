@@ -1,0 +1,45 @@
+import time
+
+from msgspec.structs import replace
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from rankwatch.daemon.metrics import FAULT_SERIES_SECONDS, MAX_FAULT_SERIES, Metrics
+from rigs.scenes import Scene
+
+
+def scrape(metrics, name):
+    registry = CollectorRegistry()
+    registry.register(metrics)
+    families = text_string_to_metric_families(generate_latest(registry).decode())
+    return [sample for family in families for sample in family.samples if sample.name == name]
+
+
+def test_counters_are_there_at_zero_from_the_start():
+    metrics = Metrics(Scene().detector)
+    assert [sample.value for sample in scrape(metrics, "rankwatch_faults_total")] == [0] * 60
+    for name in ("events", "events_dropped", "events_shed"):
+        assert [sample.value for sample in scrape(metrics, f"rankwatch_{name}_total")] == [0]
+
+
+def test_a_fault_counts_once_with_its_final_labels():
+    scene = Scene(settings={"page_lost_seconds": 1}).run(1).hit([1], 3, comm='a"b\n\\').run(1)
+    metrics = Metrics(scene.detector)
+    for alert in scene.alerts:
+        metrics.note(alert)
+    final = {"type": "cpu", "cause": "external", "severity": "page"}
+    assert [(s.labels, s.value) for s in scrape(metrics, "rankwatch_faults_total") if s.value] == [(final, 1)]
+    (info,) = scrape(metrics, "rankwatch_fault_info")
+    assert info.labels == final | {"job_id": "run", "rank": "1", "culprit": 'a"b\n\\'}
+
+
+def test_fault_series_are_capped_and_expire_but_not_while_open(monkeypatch):
+    scene = Scene().run(1).hit([1], 1).run(1)
+    (opened, closed), metrics = scene.alerts, Metrics(scene.detector)
+    metrics.note(opened)
+    for number in range(3 * MAX_FAULT_SERIES):
+        metrics.note(replace(closed, id=str(number), job_id=str(number)))
+    assert len(scrape(metrics, "rankwatch_fault_info")) == MAX_FAULT_SERIES
+    later = time.monotonic() + FAULT_SERIES_SECONDS + 1
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert [sample.labels["job_id"] for sample in scrape(metrics, "rankwatch_fault_info")] == ["run"]

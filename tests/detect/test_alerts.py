@@ -1,0 +1,151 @@
+"""One alert a fault, and none without one."""
+
+import pytest
+
+from rankwatch.records.alert import Culprit
+from rankwatch.records.inputs import Exited, Stop
+from rigs.scenes import LAUNCHER, FakeRank, Scene, period, suspect
+
+either_sense = pytest.mark.parametrize("proc", [True, False], ids=["both senses", "events alone"])
+
+
+@either_sense
+def test_a_fault_opens_once_and_closes_once(proc):
+    opened, closed = Scene(proc=proc).run(4).hit([1], 1).run(1).alerts
+    assert (opened.state, opened.end, opened.id) == ("open", None, closed.id)
+    assert (closed.state, closed.rank, closed.ranks, closed.pid, closed.cpu) == ("closed", 1, [1], 101, 1)
+    assert period(closed) == (4, 5)
+    assert closed.lost_seconds == pytest.approx(0.5)
+    assert (closed.cause, closed.culprit) == (("external", Culprit(900, 901, "hog", 0)) if proc else ("unknown", None))
+
+
+def test_samples_alone_find_a_fault_in_a_rank_that_makes_no_calls():
+    scene = Scene().run(0.1)
+    scene.ranks[0].silent = True
+    (alert,) = scene.run(1).hit([0], 1).run(1).closed
+    assert (alert.rank, period(alert)) == (0, (1.1, 2.1))
+
+
+def test_a_starved_rank_alerts_before_the_kernel_books_its_wait():
+    scene = Scene(suspects=[suspect(900, 1, 0.1)]).run(1)
+    scene.ranks[1].starved = True
+    assert [alert.state for alert in scene.run(1).alerts] == ["open"]
+    scene.ranks[1].starved = False
+    scene.ranks[1].wait_ns += 10**9
+    assert [alert.lost_seconds for alert in scene.run(1).closed] == [pytest.approx(1)]
+
+
+@either_sense
+@pytest.mark.parametrize("habit", ["waiting", "asleep"])
+def test_a_rank_that_waits_for_a_victim_on_another_node_is_not_blamed(proc, habit):
+    scene = Scene([FakeRank(0, 100, 0)], proc).run(4)
+    setattr(scene.ranks[0], habit, 0.8)
+    assert scene.run(3).alerts == []
+
+
+@either_sense
+def test_a_brief_wake_up_twice_a_second_never_adds_up_to_a_fault(proc):
+    scene = Scene(proc=proc).run(4)
+    for _ in range(40):
+        scene.hit([0], 0.1, share=0.25).run(0.4)
+    assert scene.alerts == []
+
+
+@either_sense
+def test_brief_wake_ups_neither_stretch_nor_join_faults(proc):
+    scene = Scene(proc=proc).run(4)
+    for _ in range(2):
+        for _ in range(3):
+            scene.hit([0], 0.1, share=0.2, pid=800).run(0.4)
+        scene.hit([0], 1).run(0.4)
+    assert [period(alert) for alert in scene.run(1).closed] == [(5.5, 6.5), (8.4, 9.4)]
+
+
+@pytest.mark.parametrize(("gap", "periods"), [(0.4, [(1, 3.4)]), (0.7, [(1, 2), (2.7, 3.7)])])
+def test_bursts_further_apart_than_tau_are_two_faults(gap, periods):
+    scene = Scene().run(1).hit([0], 1).run(gap).hit([0], 1).run(1)
+    assert [period(alert) for alert in scene.closed] == periods
+
+
+def test_one_culprit_on_two_ranks_is_one_alert():
+    opened, closed = Scene().run(1).hit([0, 1], 1).run(1).alerts
+    assert opened.ranks == closed.ranks == [0, 1]
+    assert (closed.rank, closed.pid, closed.cpu, closed.lost_seconds) == (None, None, None, pytest.approx(1))
+
+
+def test_a_culprit_that_moves_to_another_core_stays_one_alert():
+    (alert,) = Scene().run(1).hit([0], 1).run(0.3).hit([1], 1).run(1).closed
+    assert (alert.ranks, period(alert)) == ([0, 1], (1, 3.3))
+
+
+def test_two_culprits_at_once_are_two_alerts():
+    scene = Scene(suspects=[suspect(800, 0, 0.05)]).run(1)
+    scene.ranks[0].lost = 0.5
+    scene.hit([1], 1).feed(Stop())
+    assert sorted((alert.rank, alert.culprit.pid) for alert in scene.closed) == [(0, 800), (1, 900)]
+
+
+@either_sense
+def test_a_lasting_fault_is_not_learnt_as_normal(proc):
+    (alert,) = Scene(proc=proc).run(4).hit([1], 120).run(1).closed
+    assert period(alert) == (4, 124)
+
+
+def test_an_outside_process_pages_once_it_has_cost_enough():
+    scene = Scene(settings={"page_lost_seconds": 1}).run(1).hit([1], 3).run(1)
+    assert [(a.state, a.severity) for a in scene.alerts] == [("open", "info"), ("open", "page"), ("closed", "page")]
+
+
+@pytest.mark.parametrize("traits", [{"pid": 101}, {"pid": LAUNCHER}, {"ancestors": [70, 101]}], ids=str)
+def test_the_jobs_own_work_is_reported_once_and_never_pages(traits):
+    scene = Scene().run(1).hit([1], 20, **traits).run(1).hit([1], 1, **traits).run(1)
+    assert [(alert.cause, alert.severity) for alert in scene.closed] == [("own_job", "info")]
+
+
+@pytest.mark.parametrize(("asleep", "causes"), [(0.3, ["io"]), (0, ["external"] * 2)])
+def test_a_kernel_thread_is_an_outside_culprit_unless_it_serves_the_ranks_io(asleep, causes):
+    scene = Scene().run(1)
+    scene.ranks[1].asleep = asleep
+    scene.hit([1], 1, kernel=True).run(1).hit([1], 1, pid=800, kernel=True).run(1)
+    assert [alert.cause for alert in scene.closed] == causes
+
+
+@either_sense
+def test_ranks_that_share_a_core_by_design_raise_nothing(proc):
+    ranks = [FakeRank(0, 100, 0, lost=0.5), FakeRank(1, 101, 0, lost=0.5)]
+    assert Scene(ranks, proc).run(10).alerts == []
+
+
+def test_an_outside_process_shows_on_top_of_ranks_that_share_a_core():
+    scene = Scene([FakeRank(0, 100, 0, lost=0.5), FakeRank(1, 101, 0, lost=0.5)]).run(4)
+    (alert,) = scene.hit([0, 1], 1, share=1 / 6).run(1).closed
+    assert (alert.ranks, alert.cpu, alert.cause, period(alert)) == ([0, 1], 0, "external", (4, 5))
+
+
+@either_sense
+def test_the_daemons_own_time_is_no_fault(proc):
+    scene = Scene(proc=proc).run(4)
+    scene.daemon_share = scene.ranks[0].lost = 0.4
+    assert scene.run(3).alerts == []
+
+
+def test_time_that_no_task_on_the_node_took_is_no_fault():
+    scene = Scene(unused_share=0.5).run(4)
+    scene.ranks[0].lost = 0.5
+    assert scene.run(3).alerts == []
+
+
+def test_a_step_of_the_wall_clock_does_not_bend_a_period():
+    scene = Scene().run(1).hit([1], 1)
+    scene.clock_step = -3600
+    assert [period(alert) for alert in scene.hit([1], 1).run(1).closed] == [(1, 3)]
+
+
+@pytest.mark.parametrize("ending", [Exited(101), Stop()], ids=["rank dies", "daemon stops"])
+def test_an_open_alert_closes_when_the_watching_ends(ending):
+    scene = Scene().run(1).hit([1], 1)
+    assert len(scene.detector.open_alerts()) == 1
+    scene.ranks.pop()
+    scene.feed(ending)
+    assert [period(alert) for alert in scene.run(0.1).closed] == [(1, 2)]
+    assert scene.detector.open_alerts() == []

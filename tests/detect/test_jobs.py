@@ -1,0 +1,98 @@
+"""Runs, their profiles, and what one sender can do to another."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rankwatch.detect import detector
+from rankwatch.detect.detector import Rejected
+from rankwatch.records.inputs import Exited, Received
+from rankwatch.records.profile import CallTotal, JobEnd
+from rigs.scenes import FakeRank, Scene, batch, period, reading
+
+
+def two_jobs():
+    return Scene([FakeRank(0, 100, 0, run="a"), FakeRank(0, 200, 1, run="b")])
+
+
+def test_a_fault_is_put_on_the_job_that_it_hit():
+    assert [(alert.job_id, alert.pid) for alert in two_jobs().run(1).hit([1], 1).run(1).closed] == [("b", 200)]
+
+
+def test_another_jobs_rank_is_an_outside_culprit():
+    (alert,) = two_jobs().run(1).hit([1], 1, pid=100).run(1).closed
+    assert (alert.cause, alert.culprit.pid) == ("external", 100)
+
+
+def test_a_job_ends_once_with_the_sum_of_its_ranks():
+    scene = Scene().run(1).hit([0], 1)
+    while scene.ranks:
+        scene.feed(scene.ranks.pop().send(2, finalized=True, last=True, dropped=5, folded=7))
+    (end,) = scene.run(2).of_kind(JobEnd)
+    assert scene.outputs[-2].state == "closed"
+    assert (end.finalized, end.faults, end.events, end.events_dropped) == (True, 1, 2 * (21 * 20 + 7), 10)
+    assert (end.profile.ranks, end.profile.wall_seconds) == (2, pytest.approx(2.1))
+    assert end.profile.calls == {"MPI_Send": CallTotal(2, pytest.approx(2e-6), 16)}
+    assert (scene.detector.jobs, scene.detector.threads()) == ({}, [])
+
+
+def test_a_killed_job_still_ends_with_a_profile():
+    scene = Scene().run(1)
+    while scene.ranks:
+        scene.feed(Exited(scene.ranks.pop().pid))
+    (end,) = scene.run(1).of_kind(JobEnd)
+    assert (end.finalized, end.profile.calls["MPI_Send"].count) == (False, 2)
+
+
+def test_a_rank_that_reports_late_joins_the_same_short_job():
+    scene = Scene([])
+    for rank in (FakeRank(0, 100, 0), FakeRank(1, 101, 1)):
+        scene.feed(rank.send(0, finalized=True, last=True))
+        scene.run(0.1)
+    assert [end.profile.ranks_read for end in scene.run(1).of_kind(JobEnd)] == [2]
+
+
+def test_cumulative_drops_are_counted_once():
+    scene, rank = Scene([]), FakeRank(0, 100, 0)
+    for dropped in (0, 40, 40, 100):
+        scene.feed(rank.send(0, dropped=dropped))
+    assert scene.detector.tally.events_dropped == 100
+
+
+def test_one_user_cannot_speak_for_anothers_job():
+    scene = Scene().run(1)
+    scene.feed(Received(uid=666, pid=300, payload=batch(pid=100, tid=100, finalized=True, sequence=10**6)))
+    (alert,) = scene.hit([0], 1).run(1).closed
+    assert alert.pid == 100
+    assert [end.uid for end in scene.of_kind(JobEnd)] == [666]
+
+
+def test_a_user_past_the_quota_is_refused_and_others_are_not(monkeypatch):
+    monkeypatch.setattr(detector, "MAX_JOBS_A_USER", 3)
+    scene = Scene()
+    for number in range(5):
+        scene.feed(Received(uid=666, pid=300, payload=batch(run=str(number))))
+    assert [(refusal.reason, refusal.uid) for refusal in scene.of_kind(Rejected)] == [("quota", 666)] * 2
+    assert len(scene.run(1).hit([0], 1).run(1).closed) == 1
+
+
+def test_shedding_is_counted_and_keeps_the_events_that_show_a_fault(monkeypatch):
+    monkeypatch.setattr(detector, "MAX_EVENTS_A_TICK", 0)
+    scene = Scene(proc=False)
+    scene.feed(Received(1, 300, batch([(0, 1e-6)] * 50, [reading(49, 5e-5)], run="busy")))
+    assert scene.detector.tally.events_shed == 49
+    assert [period(alert) for alert in scene.run(4).hit([1], 1).run(1).closed] == [(4, 5)]
+
+
+SOUND = batch([(0, 0.01), (1, 0.001)], [reading(0, 0.01, 0.005, 0, 1)], run="other")
+
+
+@given(st.lists(st.tuples(st.integers(0, len(SOUND) - 1), st.integers(0, 255)), min_size=1, max_size=6))
+def test_a_damaged_batch_spoils_nothing_else(changes):
+    damaged = bytearray(SOUND)
+    for at, value in changes:
+        damaged[at] = value
+    scene = Scene().run(0.3)
+    scene.feed(Received(uid=666, pid=300, payload=bytes(damaged)))
+    assert [(alert.rank, period(alert)) for alert in scene.hit([1], 0.6).run(0.7).closed] == [(1, (0.3, 0.9))]
+    assert scene.detector.tally.batches + scene.detector.tally.rejected["malformed"] == 2 * 16 + 1

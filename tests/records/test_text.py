@@ -1,0 +1,14 @@
+from rankwatch.records.text import describe
+from rigs.scenes import Scene
+
+
+def test_an_alert_reads_as_one_sentence():
+    (alert,) = Scene().run(1).hit([1], 1).run(1).closed
+    assert describe(alert).endswith(
+        " closed [info] cpu fault on n1, job run: rank 1 lost 0.50 s of 1.00 s to hog (pid 900, uid 0)"
+    )
+
+
+def test_a_culprits_name_cannot_drive_the_terminal():
+    (alert,) = Scene().run(1).hit([1], 1, comm="é\x1b[2J\n\u202e").run(1).closed
+    assert r"to é\x1b[2J\n\u202e (pid" in describe(alert)

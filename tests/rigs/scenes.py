@@ -1,0 +1,151 @@
+"""Made-up inputs for the detector, for cases that must come out exactly."""
+
+import math
+from dataclasses import dataclass, field
+
+import msgpack
+import numpy as np
+
+from rankwatch.detect.detector import Detector
+from rankwatch.records.alert import Alert
+from rankwatch.records.inputs import SAMPLE, CoreTime, Received, Scan, Suspect, Tick
+from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.wire import CALL, COMPUTE, CONTEXT, EVENT, READING, TOTAL
+
+EPOCH = 1000  # where a scene starts on the monotonic clock
+UNIX = 1_800_000_000
+LAUNCHER = 50
+CONTEXTS = np.array([(11, 0, 0, 0, COMPUTE, 0), (12, 0, 0, 0, CALL, 1)], CONTEXT)
+
+
+def ns(seconds):
+    return round((EPOCH + seconds) * 1e9)
+
+
+def reading(event, span, off=0.0, voluntary=0, involuntary=0, counters=(math.nan,) * 4):
+    return (event, span, off, voluntary, involuntary, 0, 0, 0, counters)
+
+
+def batch(events=((0, 0.001),), readings=(), contexts=CONTEXTS, **changes):
+    fields = {
+        "version": 1, "run": "run", "job_id": "7", "launcher": LAUNCHER, "program": "solver", "rank": 0, "size": 2,
+        "pid": 100, "tid": 100, "thread": 0, "cpu": 0, "sequence": 0, "init_ns": ns(0), "start_ns": ns(0),
+        "end_ns": ns(0.1), "folded": 0, "dropped": 0, "last": False, "finalized": False, "calls": "MPI_Send",
+        "modules": ["solver"], "counters": [], "totals": np.array([(1, 1000, 8)], TOTAL).tobytes(),
+        "contexts": contexts.tobytes(), "events": np.array(list(events), EVENT).tobytes(),
+        "readings": np.array(list(readings), READING).tobytes(),
+    }  # fmt: skip
+    return msgpack.packb(fields | changes)
+
+
+def suspect(pid, cpu, seconds, **changes):
+    fields = {
+        "pid": pid, "tid": pid, "comm": "hog", "uid": 0, "cpu": cpu, "ancestors": [], "kernel": False,
+        "run_seconds": seconds, "user_seconds": seconds, "system_seconds": 0.0, "page_faults": 0,
+        "resident_bytes": 1 << 20, "sockets": 0, "working_set": None, "measuring": False,
+    }  # fmt: skip
+    return Suspect(**fields | changes)
+
+
+@dataclass
+class FakeRank:
+    """Set `lost`, `asleep` or `waiting` to the share of its time that goes that way."""
+
+    rank: int
+    pid: int
+    cpu: int
+    run: str = "run"
+    uid: int = 1000
+    lost: float = 0.0
+    asleep: float = 0.0
+    waiting: float = 0.0
+    starved: bool = False
+    silent: bool = False
+    counters: tuple = (math.nan,) * 4
+    run_ns: int = 1
+    wait_ns: int = 0
+    sequence: int = 0
+
+    def send(self, start, **changes):
+        """Ten steps of computation and a call in 100 ms."""
+        events, readings = [], []
+        compute, call = 0.009 - 0.01 * self.waiting, 0.001 + 0.01 * self.waiting
+        for step in range(10):
+            events += [(0, compute), (1, call)]
+            off = 0.01 * (self.lost + self.asleep)
+            readings += [reading(2 * step, compute, off, self.asleep > 0, self.lost > 0, self.counters)]
+            readings += [reading(2 * step + 1, call)]
+        self.sequence += 1
+        identity = {"rank": self.rank, "pid": self.pid, "tid": self.pid, "cpu": self.cpu, "sequence": self.sequence}
+        times = {"start_ns": ns(start), "end_ns": ns(start + 0.1)}
+        payload = batch(events, readings, run=self.run, job_id=self.run, **identity | times | changes)
+        return Received(self.uid, self.pid, payload)
+
+    def sample(self):
+        if not self.starved:
+            self.run_ns += round(1e8 * (1 - self.lost - self.asleep))
+            self.wait_ns += round(1e8 * self.lost)
+        return (self.pid, self.pid, self.cpu, self.starved, self.run_ns, self.wait_ns)
+
+
+@dataclass
+class Scene:
+    """A node on which time passes in ticks. `suspects` are what a scan of it finds."""
+
+    ranks: list = field(default_factory=lambda: [FakeRank(0, 100, 0), FakeRank(1, 101, 1)])
+    proc: bool = True
+    settings: dict = field(default_factory=dict)
+    suspects: list = field(default_factory=list)
+    unused_share: float = 0.0
+    daemon_share: float = 0.0
+    clock_step: float = 0.0
+
+    def __post_init__(self):
+        settings = DetectionSettings(host="n1", proc_sampling=self.proc, **self.settings)
+        self.detector = Detector(settings, lambda _features: ("cpu", 0.9))
+        self.ticks = self.own_ns = 0
+        self.outputs = self.detector.feed(Tick(ns(0), UNIX * 10**9, 0))
+
+    def feed(self, record):
+        self.outputs += self.detector.feed(record)
+
+    def run(self, seconds):
+        for _ in range(round(seconds * 10)):
+            start, self.ticks = self.ticks / 10, self.ticks + 1
+            for rank in self.ranks:
+                if not (rank.silent or rank.starved):
+                    self.feed(rank.send(start))
+            if cpus := self.detector.contended_cpus():
+                cores = [CoreTime(cpu, 0.1 - 0.1 * self.unused_share, 0, 0, 0.1 * self.unused_share) for cpu in cpus]
+                self.feed(Scan(ns(start), ns(start + 0.1), cores, [s for s in self.suspects if s.cpu in cpus]))
+            samples = np.array([rank.sample() for rank in self.ranks if self.proc], SAMPLE).tobytes()
+            self.own_ns += round(1e8 * self.daemon_share)
+            unix_ns = UNIX * 10**9 + round((start + 0.1 + self.clock_step) * 1e9)
+            self.feed(Tick(ns(start + 0.1), unix_ns, self.own_ns, samples))
+        return self
+
+    def hit(self, ranks, seconds, share=0.5, pid=900, **traits):
+        """An outside process, unless its traits say otherwise, takes a share of these ranks' cores."""
+        for index in ranks:
+            self.ranks[index].lost += share
+            self.suspects.append(suspect(pid, self.ranks[index].cpu, share / 10, **{"tid": pid + index} | traits))
+        self.run(seconds)
+        for index in ranks:
+            self.ranks[index].lost -= share
+            self.suspects.pop()
+        return self
+
+    def of_kind(self, kind):
+        return [output for output in self.outputs if isinstance(output, kind)]
+
+    @property
+    def alerts(self):
+        return self.of_kind(Alert)
+
+    @property
+    def closed(self):
+        return [alert for alert in self.alerts if alert.state == "closed"]
+
+
+def period(alert):
+    return round(alert.start - UNIX, 2), round(alert.end - UNIX, 2)

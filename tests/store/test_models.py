@@ -1,0 +1,67 @@
+import hashlib
+
+import msgpack
+import numpy as np
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+
+from rankwatch.detect.evidence import FEATURES
+from rankwatch.detect.forest import NODE
+from rankwatch.records.errors import RankwatchError
+from rankwatch.store.models import SHIPPED_MODEL, load_model, save_model
+from rankwatch.training.fault_types import export_forest
+from rigs.service import FIXTURES
+
+
+def test_saved_trees_predict_what_scikit_learn_does(tmp_path):
+    chance = np.random.default_rng(1)
+    rows = chance.normal(size=(600, len(FEATURES))).astype(np.float32)
+    labels = np.array(["cpu", "mem", "sock"])[(rows[:, 0] > 0).astype(int) + (rows[:, 1] * rows[:, 2] > 0.2)]
+    rows[chance.random(rows.shape) < 0.2] = np.nan
+    fitted = RandomForestClassifier(12, min_samples_leaf=3, random_state=1).fit(rows[:400], labels[:400])
+    save_model(tmp_path / "m.rwm", export_forest(fitted, FEATURES))
+    forest = load_model(tmp_path / "m.rwm").fault_types
+    ours = [forest.predict(dict(zip(FEATURES, row, strict=True))) for row in rows[400:]]
+    np.testing.assert_allclose(ours, fitted.predict_proba(rows[400:]), atol=1e-6)
+
+
+def test_a_model_of_format_1_opens():
+    forest = load_model(FIXTURES / "model-1.rwm").fault_types
+    assert forest.type_of({"sockets": 3, "system_share": 1.0, "core_softirq_share": 0.15})[0] == "sock"
+
+
+def test_without_evidence_the_shipped_model_does_not_guess():
+    assert load_model().fault_types.type_of({})[0] == "unknown"
+
+
+def altered(change_forest=None, **envelope_changes):
+    envelope = msgpack.unpackb(SHIPPED_MODEL.read_bytes())
+    if change_forest:
+        body = msgpack.unpackb(envelope["body"])
+        body["fault_types"] |= change_forest(body["fault_types"])
+        envelope["body"] = msgpack.packb(body)
+        envelope["sha256"] = hashlib.sha256(envelope["body"]).hexdigest()
+    return msgpack.packb(envelope | envelope_changes)
+
+
+def with_a_loop(forest):
+    nodes = np.frombuffer(forest["nodes"], NODE).copy()
+    nodes["left"][0] = 0
+    return {"nodes": nodes.tobytes()}
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: b"", "damaged"),
+        (lambda: altered()[:-100], "damaged"),
+        (lambda: altered(sha256="0"), "checksum"),
+        (lambda: altered(version=99), "format 99.*upgrade"),
+        (lambda: altered(with_a_loop), "do not hold together"),
+        (lambda: altered(lambda forest: {"features": [*forest["features"], "aura"]}), "needs 'aura'"),
+    ],
+)
+def test_a_bad_model_is_refused_by_name(tmp_path, make, cause):
+    (tmp_path / "bad.rwm").write_bytes(make())
+    with pytest.raises(RankwatchError, match=f"bad.rwm.*{cause}"):
+        load_model(tmp_path / "bad.rwm")

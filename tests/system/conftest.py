@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import pytest
+
+from rankwatch.lab.toolchain import SOLVER_SOURCE
+from rigs.mpi import OPEN_MPI
+
+
+@pytest.fixture(scope="session")
+def solver(mpi, tmp_path_factory):
+    return mpi.build(SOLVER_SOURCE, tmp_path_factory.mktemp("solver") / "solver", "-lm")
+
+
+@pytest.fixture(scope="session")
+def habits(tmp_path_factory):
+    source = Path(__file__).parent / "programs" / "habits.c"
+    return OPEN_MPI.build(source, tmp_path_factory.mktemp("habits") / "habits", "-pthread")

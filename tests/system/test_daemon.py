@@ -1,0 +1,118 @@
+"""The node service with real jobs, subscribers and scrapes."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+import zmq
+
+from rankwatch.node import procfs
+from rigs.mpi import OPEN_MPI, job_environment
+from rigs.service import RANKWATCH, preloading, rankwatch, running_daemon, wait_until
+
+
+@contextmanager
+def background(command, **options):
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def two_jobs(habits, socket_path, habit="none"):
+    """One rank each, on a core each."""
+    first, second = (["taskset", "-c", str(cpu), habits, habit, "200"] for cpu in sorted(os.sched_getaffinity(0))[:2])
+    with background(first, env=preloading(socket_path)) as one, background(second, env=preloading(socket_path)) as two:
+        yield one, two
+
+
+def fault_on(job, seconds):
+    cpu = procfs.task_stat(job.pid, job.pid).cpu
+    return background([*RANKWATCH, "inject", "CPU_incr", "--cpu", str(cpu), "--seconds", str(seconds)])
+
+
+def blames(fault, state):
+    return lambda alert: alert["state"] == state and (alert["culprit"] or {}).get("pid") == fault.pid
+
+
+def test_one_fault_reaches_subscribers_metrics_and_the_log(habits, socket_path):
+    with (
+        running_daemon(socket_path) as daemon,
+        daemon.subscribe() as next_message,
+        two_jobs(habits, socket_path) as jobs,
+    ):
+        wait_until(lambda: daemon.metric("rankwatch_jobs") == 2)
+        with zmq.Context() as context, context.socket(zmq.PUSH) as push:
+            push.connect(f"ipc://{socket_path}")
+            push.send(b"\xc1 not a batch")
+        with fault_on(jobs[1], 1) as fault:
+            _, opened = next_message("fault.", blames(fault, "open"))
+            topic, closed = next_message("fault.", blames(fault, "closed"))
+        assert (topic, closed["id"], closed["pid"]) == ("fault.cpu", opened["id"], jobs[1].pid)
+        assert daemon.metric("rankwatch_faults_total", type="cpu", cause="external", severity="info") >= 1
+        assert daemon.metric("rankwatch_fault_info", job_id=closed["job_id"], culprit="rankwatch-fault") == 1
+        assert daemon.metric("rankwatch_batches_rejected_total", reason="malformed") == 1
+        assert daemon.metric("rankwatch_events_total") > 1000
+        assert wait_until(lambda: [line for line in daemon.logged("fault") if closed.items() <= line.items()])
+        assert len(daemon.logged("batch_rejected")) == 1
+
+
+def test_watch_learns_of_an_open_alert_and_sees_a_stopping_daemon_close_it(habits, socket_path):
+    with running_daemon(socket_path) as daemon, two_jobs(habits, socket_path, "silence") as jobs:
+        wait_until(lambda: daemon.metric("rankwatch_jobs") == 2)
+        with fault_on(jobs[0], 100) as fault:
+            wait_until(lambda: any(map(blames(fault, "open"), daemon.logged("fault"))))
+            with background([*RANKWATCH, "watch", "--json", "--connect", daemon.publish]) as watch:
+                opened = next(filter(blames(fault, "open"), map(json.loads, watch.stdout)))
+                daemon.process.terminate()
+                closed = next(filter(blames(fault, "closed"), map(json.loads, watch.stdout)))
+        assert (closed["id"], closed["pid"]) == (opened["id"], jobs[0].pid)
+        assert (daemon.process.wait(), socket_path.exists()) == (0, False)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGABRT])
+def test_a_killed_rank_is_forgotten_and_its_job_still_ends(habits, socket_path, number, tmp_path):
+    with running_daemon(socket_path) as daemon, daemon.subscribe() as next_message:
+        with background([habits, "none", "200"], env=preloading(socket_path), cwd=tmp_path) as job:
+            wait_until(lambda: daemon.metric("rankwatch_events_total") > 100)
+            job.send_signal(number)
+            _, end = next_message("job.end")
+        assert (end["program"], end["finalized"], end["uid"]) == ("habits", False, os.getuid())
+        assert end["profile"]["calls"]["MPI_Barrier"]["count"] > 0
+        assert daemon.metric("rankwatch_jobs") == 0
+
+
+def test_a_restarted_daemon_finds_the_running_job(habits, socket_path):
+    with background(OPEN_MPI.launch(habits, "none", 200), env=preloading(socket_path)):
+        for _ in range(2):
+            with running_daemon(socket_path) as daemon:
+                assert wait_until(lambda: daemon.metric("rankwatch_jobs")) == 1
+
+
+@pytest.mark.parametrize("state", ["running", "absent", "stopped", "killed"])
+def test_a_job_ends_the_same_whatever_becomes_of_the_daemon(mpi, solver, socket_path, state):
+    def outcome(environment, meanwhile=lambda: None):
+        command = mpi.launch(solver, 1, 64)
+        with subprocess.Popen(command, env=environment, stdout=-1, stderr=-1, text=True) as job:
+            job.stdout.readline()
+            meanwhile()
+            verdict, complaints = job.stdout.read().partition("time steps")[2], job.stderr.read()
+        return job.returncode, verdict, complaints
+
+    bare = outcome(job_environment())
+    assert "largest error" in bare[1]
+    if state == "absent":
+        assert outcome(preloading(socket_path)) == bare
+        return
+    number = {"running": signal.SIGCONT, "stopped": signal.SIGSTOP, "killed": signal.SIGKILL}[state]
+    with running_daemon(socket_path) as daemon:
+        assert outcome(preloading(socket_path), lambda: daemon.process.send_signal(number)) == bare
+
+
+def test_the_shim_path_is_the_library_to_preload():
+    assert rankwatch("shim-path").stdout.strip() == preloading("")["LD_PRELOAD"]

@@ -1,0 +1,83 @@
+"""`rankwatch run` on real jobs. A stray process on a shared machine may add alerts, so these look only for ours."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from rigs.mpi import OPEN_MPI, job_environment
+from rigs.service import RANKWATCH, json_lines, rankwatch
+
+
+def test_a_fault_in_a_users_job_is_reported_and_replays_to_the_same_alerts(mpi, solver, tmp_path):
+    files = ["--alerts", "alerts", "--profile", "profile", "--record", "trace"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": tmp_path}
+    with subprocess.Popen(
+        [*RANKWATCH, "run", *files, "--", *mpi.launch(solver, 4)], env=job_environment(), **pipes
+    ) as run:
+        cpus = {int(words[1]): words[-1] for words in (run.stdout.readline().split() for _ in range(2))}
+        time.sleep(1)
+        truth = json.loads(rankwatch("inject", "SOCK_1KB_1Mesg", "--cpu", cpus[1]).stdout)
+        output, summary = run.communicate()
+    assert (run.returncode, "largest error" in output) == (0, True)
+    live = (tmp_path / "alerts").read_text()
+    opened, closed = [alert for alert in json_lines(live) if (alert["culprit"] or {}).get("pid") == truth["pid"]]
+    assert (opened["state"], closed["state"], closed["rank"], closed["cause"]) == ("open", "closed", 1, "external")
+    assert closed["start"] < truth["start"] + 0.5 < closed["end"]
+    assert "watched solver: 2 ranks" in summary
+    assert f"to rankwatch-fault (pid {truth['pid']}," in summary
+    assert rankwatch("replay", "--json", tmp_path / "trace").stdout == live
+    profile = json.loads((tmp_path / "profile").read_text())
+    assert (profile["ranks"], profile["calls"]["MPI_Comm_size"]["count"]) == (2, 2)
+    assert profile["wall_seconds"] > 4
+
+
+def test_a_jobs_own_thread_is_not_taken_for_an_outside_process(habits, tmp_path):
+    rankwatch("run", "--alerts", tmp_path / "a", "--", *OPEN_MPI.launch(habits, "thread", 5), check=True)
+    alerts = json_lines((tmp_path / "a").read_text())
+    (alert,) = [a for a in alerts if a["state"] == "closed" and a["culprit"] and a["culprit"]["pid"] == a["pid"]]
+    assert (alert["rank"], alert["cause"], alert["severity"]) == (1, "own_job", "info")
+    assert alert["culprit"]["tid"] != alert["pid"]
+
+
+@pytest.mark.parametrize(("script", "code"), [("exit 0", 0), ("exit 7", 7), ("kill -9 $$", 137)])
+def test_streams_and_the_exit_code_pass_through(script, code):
+    result = rankwatch("run", "--", "sh", "-c", f"cat; echo oops >&2; {script}", input="in\n")
+    assert (result.returncode, result.stdout) == (code, "in\n")
+    assert result.stderr.startswith("oops\nrankwatch: nothing was watched")
+
+
+def test_the_job_gets_its_callers_environment_limits_and_signal_settings():
+    command = ["sh", "-c", "env; ulimit -n; umask; grep -e SigIgn -e SigBlk /proc/self/status"]
+    environment = job_environment(LD_PRELOAD="libm.so.6")
+    bare = set(subprocess.check_output(command, env=environment, text=True).splitlines())
+    watched = set(rankwatch("run", "--", *command, env=environment).stdout.splitlines())
+    assert bare - watched == {"LD_PRELOAD=libm.so.6"}
+    added = dict(line.split("=", 1) for line in watched - bare)
+    assert added.keys() == {"LD_PRELOAD", "RANKWATCH_SOCKET", "ASAN_OPTIONS"}
+    assert added["LD_PRELOAD"].endswith("librankwatch.so:libm.so.6")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+def test_a_signal_reaches_the_job(number):
+    job = f"import signal, os; signal.signal({number:d}, lambda *_: os._exit(42)); print(flush=True); signal.pause()"
+    command = [*RANKWATCH, "run", "--", sys.executable, "-c", job]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as run:
+        run.stdout.readline()
+        run.send_signal(number)
+    assert run.returncode == 42
+
+
+def test_a_full_disk_stops_the_watching_and_not_the_job(habits):
+    result = rankwatch("run", "--profile", "/dev/full", "--", *OPEN_MPI.launch(habits, "none", 0.1))
+    assert result.returncode == 0
+    assert "No space left on device" in result.stderr
+
+
+def test_the_demo_passes(mpi):
+    result = rankwatch("demo", "--mpirun", f"mpirun.{mpi.name}")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.splitlines()[-1].startswith("PASS")

@@ -1,0 +1,56 @@
+"""Accuracy on recorded runs of real applications, so that a noisy machine cannot change the result."""
+
+import json
+import shutil
+
+import pytest
+
+from rankwatch.store.models import load_model
+from rankwatch.training.evaluation import judge_run
+from rigs.service import FIXTURES, ROOT, json_lines, rankwatch
+
+RUNS = ROOT / "models" / "runs"
+
+
+def test_a_run_of_format_1_opens_whole():
+    result = judge_run(FIXTURES / "run-1", load_model())
+    assert [(outcome.found, outcome.right_culprit) for outcome in result.outcomes] == [(True, True)] * 3
+
+
+def test_lammps_faults_give_one_alert_each_within_a_second():
+    result = judge_run(RUNS / "lammps" / "lammps-faulty-000", load_model())
+    good = [o for o in result.outcomes if len(o.reports) == 1 and o.found and o.right_culprit and o.delay_seconds < 1]
+    assert len(good) == len(result.outcomes) == 12
+
+
+def test_the_events_alone_find_the_rank_and_the_period():
+    result = judge_run(RUNS / "lammps" / "lammps-faulty-000", load_model(), proc_sampling=False)
+    for outcome in result.outcomes:
+        (report,) = outcome.reports
+        assert (report.alert.rank, report.alert.culprit) == (outcome.fault.rank, None)
+        assert report.alert.start == pytest.approx(outcome.fault.start, abs=0.15)
+        assert report.alert.end == pytest.approx(outcome.fault.end, abs=0.15)
+    assert len(result.reports) == len(result.outcomes) == 12
+
+
+@pytest.mark.parametrize("proc_sampling", [True, False])
+def test_a_clean_minute_of_lammps_gives_no_alert(proc_sampling):
+    result = judge_run(RUNS / "lammps" / "lammps-clean-000", load_model(), proc_sampling)
+    assert (result.watched_seconds > 60, result.reports) == (True, [])
+
+
+def test_the_command_on_the_models_card_fits_a_model_that_does_as_well(tmp_path):
+    rankwatch("refresh", RUNS / "training", "--model", tmp_path / "m.rwm", check=True)
+    scores = json.loads(rankwatch("evaluate", "--json", "--model", tmp_path / "m.rwm", RUNS / "lammps").stdout)["all"]
+    assert scores["found"]["count"] == scores["found"]["of"] > 0
+
+
+def test_a_trace_cut_short_gives_its_whole_alerts_and_says_so(tmp_path):
+    trace = shutil.copytree(FIXTURES / "run-1", tmp_path / "run") / "trace.msgpack.gz"
+    whole = json_lines(rankwatch("replay", "--json", trace.parent).stdout)
+    trace.write_bytes(trace.read_bytes()[: trace.stat().st_size * 7 // 10])
+    result = rankwatch("replay", "--json", trace.parent)
+    alerts = json_lines(result.stdout)
+    assert (result.returncode, "cut short" in result.stderr) == (1, True)
+    assert alerts[:2] == whole[:2]
+    assert alerts[-1]["state"] == "closed"
