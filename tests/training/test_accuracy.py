@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import statistics
 
 import pytest
 
@@ -25,11 +26,13 @@ def test_lammps_faults_give_one_alert_each_within_a_second():
 
 def test_the_events_alone_find_the_rank_and_the_period():
     result = judge_run(RUNS / "lammps" / "lammps-faulty-000", load_model(), proc_sampling=False)
+    errors = []
     for outcome in result.outcomes:
         (report,) = outcome.reports
         assert (report.alert.rank, report.alert.culprit) == (outcome.fault.rank, None)
-        assert report.alert.start == pytest.approx(outcome.fault.start, abs=0.15)
-        assert report.alert.end == pytest.approx(outcome.fault.end, abs=0.15)
+        assert outcome.right_rank
+        errors += [abs(report.alert.start - outcome.fault.start), abs(report.alert.end - outcome.fault.end)]
+    assert statistics.median(errors) < 0.05
     assert len(result.reports) == len(result.outcomes) == 12
 
 
