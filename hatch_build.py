@@ -16,7 +16,7 @@ FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra"]
 SHIM_FLAGS = [
     *("-D_GNU_SOURCE", "-shared", "-fPIC", "-fvisibility=hidden", "-fasynchronous-unwind-tables", "-fno-plt"),
     # Before glibc 2.34, dlsym and the thread keys are in libraries of their own.
-    *("-Wl,-z,nodelete,-z,defs,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0"),
+    *("-Wl,-z,nodelete,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0"),
 ]
 
 

@@ -6,49 +6,49 @@
 #include "hash.h"
 #include "modules.h"
 
-static bool look_in(void *scope, const char *symbol, struct binding *binding)
+struct definition {
+    void *function;
+    const struct library *mpi;
+    struct module home;
+};
+
+static struct definition look_in(void *scope, const char *symbol)
 {
-    struct module home, shim;
-    void *function = find_symbol(scope, symbol);
-    if (!function || !module_at(function, &home) || !module_at(look_in, &shim) || home.start == shim.start)
-        return false;
-    module_open(&home); /* never closed: the binding must outlive the program's dlclose */
-    binding->function = function;
-    binding->mpi = library_in(scope);
-    return true;
+    struct definition found = {.function = find_symbol(scope, symbol)};
+    if (!found.function || !module_at(found.function, &found.home) || module_holds(&found.home, (uintptr_t)look_in))
+        return (struct definition){0};
+    found.mpi = library_in(scope);
+    return found;
 }
 
-static bool look_in_module(const struct module *module, const char *symbol, struct binding *binding)
+static struct definition look_in_module(const struct module *module, const char *symbol)
 {
     void *scope = module_open(module);
     if (!scope)
-        return false;
-    bool found = look_in(scope, symbol, binding);
+        return (struct definition){0};
+    struct definition found = look_in(scope, symbol);
     dlclose(scope);
     return found;
 }
 
-/* Searches as the dynamic linker would: the global scope, and then the libraries that the caller depends on. */
-static bool look_from(const void *caller, const char *symbol, struct binding *binding)
+static struct definition look_from(const struct module *caller, const char *symbol)
 {
-    binding->start = 0;
-    binding->length = UINTPTR_MAX;
-    if (look_in(RTLD_NEXT, symbol, binding))
-        return true;
-
-    /* Another plugin may bring other definitions, such as serial stubs, so this answer is for this caller only. */
-    struct module module = {.path = "", .start = (uintptr_t)caller, .end = (uintptr_t)caller + 1};
-    module_at(caller, &module);
-    binding->start = module.start;
-    binding->length = module.end - module.start;
-    if (look_in_module(&module, symbol, binding))
-        return true;
+    /* The global scope comes first, but only as it was when the caller was loaded. Open MPI joins it in MPI_Init,
+     * and must not then capture an earlier plugin that has serial stubs of its own. */
+    struct definition global = look_in(RTLD_NEXT, symbol), local = look_in_module(caller, symbol);
+    if (global.function && !(local.function && local.home.number < global.home.number))
+        return global;
+    if (local.function)
+        return local;
 
     /* A tail call or a foreign-function interface hides the true caller. Serial stubs are the last choice. */
-    for (int number = 0; module_numbered(number, &module); number++)
-        if (look_in_module(&module, symbol, binding) && binding->mpi)
-            break;
-    return binding->function;
+    struct module module;
+    for (int number = 0; !local.mpi && module_numbered(number, &module); number++) {
+        struct definition found = look_in_module(&module, symbol);
+        if (found.function)
+            local = found;
+    }
+    return local;
 }
 
 static const char *stand_in(enum call call, int form)
@@ -58,19 +58,29 @@ static const char *stand_in(enum call call, int form)
     return form == 0 && call == CALL_Comm_idup_with_info ? call_rows[CALL_Comm_idup].name : NULL;
 }
 
-const struct binding *binding_add(struct binding **list, const void *caller, const char *symbol, enum call call, int form)
+const struct binding *binding_add(struct binding **list, const void *caller, const char *symbol, enum call call,
+                                  int form)
 {
-    struct binding found = {.signature = signature_of(call, form), .name_hash = hash_text(0, call_rows[call].name)};
-    if (!look_from(caller, symbol, &found)) {
-        found.narrowed = true;
-        if (!stand_in(call, form) || !look_from(caller, stand_in(call, form), &found))
-            return NULL;
-    }
-
-    struct binding *binding = malloc(sizeof *binding);
+    struct module module = {.path = "", .start = (uintptr_t)caller, .end = (uintptr_t)caller + 1};
+    module_at(caller, &module);
+    struct definition found = look_from(&module, symbol);
+    bool narrowed = !found.function && stand_in(call, form);
+    if (narrowed)
+        found = look_from(&module, stand_in(call, form));
+    struct binding *binding = found.function ? malloc(sizeof *binding) : NULL;
     if (!binding)
         return NULL;
-    *binding = found;
+
+    module_open(&found.home); /* never closed: the binding must outlive the program's dlclose */
+    *binding = (struct binding){
+        .start = module.start,
+        .length = module.end - module.start,
+        .function = found.function,
+        .mpi = found.mpi,
+        .narrowed = narrowed,
+        .signature = signature_of(call, form),
+        .name_hash = hash_text(0, call_rows[call].name),
+    };
     while (!__atomic_compare_exchange_n(list, &binding->next, binding, true, __ATOMIC_RELEASE, __ATOMIC_RELAXED))
         continue;
     return binding;

@@ -2,7 +2,7 @@
 #pragma once
 #include "library.h"
 
-/* Where one symbol leads for callers in a range of addresses. It never changes once it is in its symbol's list. */
+/* Where one symbol leads for the callers in one module. It never changes once it is in its symbol's list. */
 struct binding {
     uintptr_t start, length;
     void *function;

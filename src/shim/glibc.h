@@ -1,21 +1,15 @@
-/* glibc 2.34 moved these functions into libc under a new version. Asking for their first version lets a library
- * built today load on glibc 2.17. Every file that calls one includes this header. */
+/* glibc 2.34 moved these functions into libc. A reference with a version also names the file that must define it, so
+ * only one without a version loads on both sides of that move. Every file that calls one includes this header. */
 #pragma once
 #include <dlfcn.h>
 #include <pthread.h>
 
-#if defined(__GLIBC__) && defined(__x86_64__)
-#define FIRST_VERSION(name) __asm__(".symver " #name "," #name "@GLIBC_2.2.5");
-#elif defined(__GLIBC__) && (defined(__aarch64__) || (defined(__powerpc64__) && defined(__LITTLE_ENDIAN__)))
-#define FIRST_VERSION(name) __asm__(".symver " #name "," #name "@GLIBC_2.17");
-#else
-#define FIRST_VERSION(name)
-#endif
+#define ANY_VERSION(name) __asm__(".symver " #name "," #name "@");
 
-FIRST_VERSION(dlopen)
-FIRST_VERSION(dlclose)
-FIRST_VERSION(dlsym)
-FIRST_VERSION(dlerror)
-FIRST_VERSION(pthread_key_create)
-FIRST_VERSION(pthread_setspecific)
-FIRST_VERSION(pthread_mutex_trylock)
+ANY_VERSION(dlopen)
+ANY_VERSION(dlclose)
+ANY_VERSION(dlsym)
+ANY_VERSION(dlerror)
+ANY_VERSION(pthread_key_create)
+ANY_VERSION(pthread_setspecific)
+ANY_VERSION(pthread_mutex_trylock)

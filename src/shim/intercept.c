@@ -41,7 +41,7 @@ static bool is_nested(const struct binding *binding, const word *frame)
 {
     if (!outer.frame || frame >= outer.frame)
         return false;
-    if (binding != outer.binding && binding->signature.call == outer.binding->signature.call)
+    if (binding->function != outer.binding->function && binding->signature.call == outer.binding->signature.call)
         return true; /* one spelling calls another, as in every Fortran call of MPICH */
     return !frame_has_gone(outer.caller, outer.frame);
 }
@@ -175,9 +175,11 @@ static __attribute__((noinline)) word intercept_slowly(word *arguments, const vo
         return forward(binding, arguments);
 
     go_inside(binding, arguments, caller);
-    word result = (entering ? enter_mpi : leaving ? leave_mpi : record_on_any_thread)(binding, arguments, caller).result;
+    struct outcome outcome = entering  ? enter_mpi(binding, arguments, caller)
+                             : leaving ? leave_mpi(binding, arguments, caller)
+                                       : record_on_any_thread(binding, arguments, caller);
     outer.frame = NULL;
-    return result;
+    return outcome.result;
 }
 
 word intercept(word *arguments, const void *caller, struct binding **bindings, const char *symbol, enum call call,

@@ -8,7 +8,7 @@
 struct search {
     enum { BY_ADDRESS, BY_NUMBER, BY_NAME } by;
     uintptr_t address;
-    int number;
+    int number, visited;
     const char *prefix;
     struct module *found;
 };
@@ -17,7 +17,7 @@ static int visit(struct dl_phdr_info *info, size_t size, void *data)
 {
     (void)size;
     struct search *search = data;
-    struct module module = {info->dlpi_name ? info->dlpi_name : "", info->dlpi_addr, UINTPTR_MAX, 0};
+    struct module module = {info->dlpi_name ? info->dlpi_name : "", info->dlpi_addr, UINTPTR_MAX, 0, search->visited++};
     for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
         if (segment->p_type != PT_LOAD)
             continue;
@@ -26,7 +26,7 @@ static int visit(struct dl_phdr_info *info, size_t size, void *data)
         module.end = module.base + segment->p_vaddr + segment->p_memsz;
     }
     bool matches = search->by == BY_ADDRESS  ? module_holds(&module, search->address)
-                   : search->by == BY_NUMBER ? search->number-- == 0
+                   : search->by == BY_NUMBER ? search->number == module.number
                                              : !strncmp(file_name(module.path), search->prefix, strlen(search->prefix));
     if (matches)
         *search->found = module;

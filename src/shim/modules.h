@@ -6,6 +6,7 @@
 struct module {
     const char *path; /* empty for the executable */
     uintptr_t base, start, end;
+    int number; /* in the order of loading */
 };
 
 static inline bool module_holds(const struct module *module, uintptr_t address)

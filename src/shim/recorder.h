@@ -86,7 +86,7 @@ ALWAYS_INLINE struct visit recorder_enter(struct recorder *recorder, const struc
 {
     struct batch *batch = &recorder->batch;
     uint64_t key = site_key(binding, caller, frame);
-    uint16_t *slot;
+    struct site **slot;
     struct site *site = sites_look_up(&recorder->sites, &key, &slot);
     int64_t now_ns = clock_now(&recorder->clock);
     if (UNLIKELY(!site || reading_is_due(recorder, now_ns) || batch_is_full(batch)))

@@ -104,7 +104,7 @@ static bool make_room(struct sites *sites)
 struct site *sites_find(struct sites *sites, const struct binding *binding, const void *caller, const void *frame)
 {
     uint64_t key = site_key(binding, caller, frame);
-    uint16_t *slot;
+    struct site **slot;
     struct site *site = sites_look_up(sites, &key, &slot);
     if (site)
         return site;
@@ -117,7 +117,8 @@ struct site *sites_find(struct sites *sites, const struct binding *binding, cons
     if (!full) {
         if (unwind)
             unwind(note_caller, &(struct walk){.caller = (uintptr_t)caller, .frame = (uintptr_t)frame, .site = site});
-        *slot = ++sites->site_count;
+        *slot = site;
+        sites->site_count++;
     }
     describe(sites, site, full ? NULL : caller);
     return site;

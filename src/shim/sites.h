@@ -6,7 +6,7 @@
 #include "hash.h"
 #include "payload.h"
 
-enum { STACK_DEPTH = 6, MAX_SITES = 4096, SITE_SLOTS = 4 * MAX_SITES, MAX_MODULES = 64, MODULE_NAME_SIZE = 64 };
+enum { STACK_DEPTH = 6, MAX_SITES = 4096, SITE_SLOTS = 2 * MAX_SITES, MAX_MODULES = 64, MODULE_NAME_SIZE = 64 };
 
 /* The context that an event at a site had last time. The recorder keeps it up. */
 struct recent_context {
@@ -34,7 +34,7 @@ struct sites {
     int64_t cleared_ns;
     struct site unknown; /* stands for those past the cap */
     char modules[MAX_MODULES][MODULE_NAME_SIZE];
-    uint16_t slots[SITE_SLOTS]; /* 1 + an index into `sites` */
+    struct site *slots[SITE_SLOTS];
     struct site sites[MAX_SITES];
 };
 
@@ -49,7 +49,7 @@ bool frame_has_gone(const void *caller, const void *frame);
 
 ALWAYS_INLINE uint64_t site_key(const struct binding *binding, const void *caller, const void *frame)
 {
-    return hash_mix((uintptr_t)caller, (uintptr_t)frame + binding->name_hash + binding->signature.form);
+    return hash_mix((uintptr_t)caller, (uintptr_t)frame + (uintptr_t)binding);
 }
 
 /* How many of the site's return addresses are on the stack now. Each one that is vouches for the next one's place. */
@@ -62,10 +62,10 @@ ALWAYS_INLINE int callers_in_place(const struct site *site)
 }
 
 /* NULL if the site is new, and then `*key` and `*slot` say where it belongs. */
-ALWAYS_INLINE struct site *sites_look_up(struct sites *sites, uint64_t *key, uint16_t **slot)
+ALWAYS_INLINE struct site *sites_look_up(struct sites *sites, uint64_t *key, struct site ***slot)
 {
     for (uint64_t probe = *key; *(*slot = &sites->slots[probe++ % SITE_SLOTS]);) {
-        struct site *site = &sites->sites[**slot - 1];
+        struct site *site = **slot;
         if (UNLIKELY(site->key != *key))
             continue;
         int same = callers_in_place(site);

@@ -45,15 +45,21 @@
     PLAIN(name, lower, count, strings)      \
     WRAPPER(mpi_##lower##_f08ts_, FORTRAN, name, count, strings)
 
-#define COUNTED(name, lower, count, strings)          \
+/* Large counts in mpi_f08 end in _f08ts_large_ in MPICH 4.0, which has none for files, and in _c_f08ts_ in 4.3. */
+#define FILE_ACCESS(name, lower, count, strings)      \
     BUFFER(name, lower, count, strings)               \
     WRAPPER(MPI_##name##_c, LARGE, name, count, NONE) \
+    WRAPPER(mpi_##lower##_c_f08ts_, FORTRAN | LARGE, name, count, strings)
+
+#define COUNTED(name, lower, count, strings) \
+    FILE_ACCESS(name, lower, count, strings) \
     WRAPPER(mpi_##lower##_f08ts_large_, FORTRAN | LARGE, name, count, strings)
 
 /* These return memory, which `use mpi` can receive as a C pointer. */
 #define ALLOCATING(name, lower, count, strings)                              \
     PLAIN(name, lower, count, strings)                                       \
     WRAPPER(MPI_##name##_c, LARGE, name, count, NONE)                        \
+    WRAPPER(mpi_##lower##_c_f08_, FORTRAN | LARGE, name, count, strings)     \
     WRAPPER(mpi_##lower##_f08_large_, FORTRAN | LARGE, name, count, strings) \
     WRAPPER(mpi_##lower##_cptr_, FORTRAN, name, count, strings)
 

@@ -12,12 +12,10 @@ from pathlib import Path
 import numpy as np
 import zmq
 
-import rankwatch
 from rankwatch.records.wire import decode_batch
-from rigs.collector import events_in
+from rigs.collector import SHIM, events_in
 from rigs.mpi import MPICH, OPEN_MPI, job_environment
 
-SHIM = Path(rankwatch.__file__).parent / "native" / "librankwatch.so"
 BURSTS, CALLS, PERIOD_SECONDS = 100, 20_000, 0.03
 TARGET_RATIO = 1.2
 

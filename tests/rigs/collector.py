@@ -3,11 +3,41 @@
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import zmq
 
+import rankwatch
 from rankwatch.records.wire import TOTAL, decode_batch
+
+SHIM = Path(rankwatch.__file__).parent / "native" / "librankwatch.so"
+
+
+def checked(payload):
+    """Decodes a batch, and holds its rows to what docs/formats.md promises."""
+    batch = decode_batch(payload)
+    message, contexts, readings = batch.message, batch.contexts, batch.readings
+    assert set(batch.events["context"].tolist()) == set(range(len(contexts)))
+    assert len(set(contexts["id"].tolist()) - {0}) == len(contexts)
+    assert all(contexts["call"] < len(batch.calls))
+    assert all(contexts["module"] < len(message.modules))
+    assert all(batch.events["seconds"] >= 0)
+    ends = np.cumsum(np.append(0, batch.events["seconds"]), dtype=float)
+    assert np.isclose(ends[-1], (message.end_ns - message.start_ns) / 1e9, rtol=1e-5, atol=1e-9)
+    read_at = readings["event"].astype(int) + 1
+    assert all(np.diff(read_at, prepend=0) > 0)
+    assert np.allclose(np.cumsum(readings["span_seconds"], dtype=float), ends[read_at], rtol=1e-5, atol=1e-9)
+    assert all((readings["off_cpu_seconds"] >= 0) & (readings["off_cpu_seconds"] <= readings["span_seconds"]))
+    return batch
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
 
 
 class Collector:
@@ -29,14 +59,7 @@ class Collector:
                 return
 
     def batches(self):
-        return [decode_batch(payload) for payload in self.payloads[:]]
-
-    def wait_for(self, condition, seconds=30):
-        deadline = time.monotonic() + seconds
-        while not condition(batches := self.batches()):
-            assert time.monotonic() < deadline, f"still waiting after {len(batches)} batches"
-            time.sleep(0.01)
-        return batches
+        return [checked(payload) for payload in self.payloads[:]]
 
     def close(self):
         """Reads on until the socket falls silent."""
@@ -62,3 +85,13 @@ def totals(batches, field="count", rank=0):
 
 def events_in(batches):
     return sum(len(batch.events) + batch.message.folded for batch in batches)
+
+
+def contexts_of(batches, call, kind):
+    """The context of each event of this call and kind, in order."""
+    return [
+        context
+        for batch in batches
+        for context in batch.contexts[batch.events["context"]]
+        if context["kind"] == kind and batch.calls[context["call"]] == call
+    ]

@@ -1,0 +1,51 @@
+"""Which run a rank belongs to."""
+
+import os
+import shutil
+from pathlib import Path
+
+SLURM_STEP = ["SLURM_JOB_ID=81", "SLURM_STEP_ID=2", "SLURM_PROCID=0", "SLURM_RESTART_COUNT=1"]
+
+
+def senders(batches):
+    return {(batch.message.run, batch.message.job_id, batch.message.launcher) for batch in batches}
+
+
+def test_a_singleton_is_its_own_launcher(steps, watch):
+    batches = watch(steps, "barrier", OMPI_MCA_ess_singleton_isolated=0).batches
+    message = batches[0].message
+    assert senders(batches) == {(message.run, str(message.pid), message.pid)}
+    assert (message.program, message.rank, message.size) == ("steps", 0, 1)
+
+
+def test_ranks_wrapped_in_scripts_share_their_launcher(mpi, steps, watch):
+    # The outer shell's parent is the launcher. `exit` keeps each shell from being replaced by its command.
+    job = watch(*mpi.launch("sh", "-c", f"echo $PPID; sh -c '{steps} barrier; exit'; exit"))
+    (launcher,) = set(job.stdout.split())
+    ((_, job_id, pid),) = senders(job.batches)
+    assert (job_id, pid) == (launcher, int(launcher))
+    assert {(batch.message.rank, batch.message.size) for batch in job.batches} == {(0, 2), (1, 2)}
+
+
+def test_a_slurm_step_is_named_by_job_step_and_restart_count(steps, watch):
+    # This process plays slurmstepd, the first ancestor without the step's variables.
+    job = watch("env", *SLURM_STEP, "sh", "-c", f"{steps} barrier; exit", OMPI_MCA_schizo="^slurm")
+    assert senders(job.batches) == {("slurm-81.2.1", "81", os.getpid())}
+
+
+def test_two_launches_in_one_batch_script_are_two_runs(mpi, steps, watch):
+    launch = " ".join(mpi.launch("env", "SLURM_JOB_ID=81", "SLURM_PROCID=0", steps, "barrier"))
+    (first, *first_job), (second, *second_job) = senders(watch("sh", "-c", f"{launch}; {launch}").batches)
+    assert first != second
+    assert first_job[0] == second_job[0] == "81"
+
+
+def test_outside_a_step_the_run_holds_the_launchers_start_time(steps, watch):
+    start_time = Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]
+    batches = watch(steps, "barrier", PALS_RANKID=0).batches
+    assert senders(batches) == {(f"pid-{os.getpid()}.{start_time}", str(os.getpid()), os.getpid())}
+
+
+def test_names_are_printable_and_short(steps, watch, tmp_path):
+    message = watch(shutil.copy(steps, tmp_path / ("é\n" + "x" * 200)), "barrier").batches[-1].message
+    assert message.program == "???" + "x" * 125
