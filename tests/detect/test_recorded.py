@@ -16,7 +16,7 @@ def test_a_rank_is_never_blamed_for_a_victim_that_this_daemon_cannot_see():
     faults = read_truth(RUN).faults
     for visible in (0, 1):
         header, inputs = read_trace(RUN)
-        detector = Detector(header.settings, load_model().fault_types.type_of)
+        detector = Detector(header.settings, load_model())
         seen = (r for r in inputs if not isinstance(r, Received) or decode_batch(r.payload).message.rank == visible)
         alerts = [out for record in seen for out in detector.feed(record) if isinstance(out, Alert) and out.end]
         own = [fault.pid for fault in faults if fault.rank == visible]

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import msgpack
 import numpy as np
 
 from rankwatch.detect.detector import Detector
+from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import SAMPLE, CoreTime, Received, Scan, Suspect, Tick
 from rankwatch.records.settings import DetectionSettings
@@ -102,7 +104,7 @@ class Scene:
 
     def __post_init__(self):
         settings = DetectionSettings(host="n1", proc_sampling=self.proc, **self.settings)
-        self.detector = Detector(settings, lambda _features: ("cpu", 0.9))
+        self.detector = Detector(settings, Model(SimpleNamespace(type_of=lambda _: ("cpu", 0.9))))
         self.ticks = self.own_ns = 0
         self.outputs = self.detector.feed(Tick(ns(0), UNIX * 10**9, 0))
 

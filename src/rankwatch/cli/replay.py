@@ -26,7 +26,7 @@ def run(options: Namespace) -> None:
     from rankwatch.training.replay import Replay
 
     model = load_model(options.model)
-    replay = Replay(options.trace, model.fault_types.type_of, options.proc_sampling)
+    replay = Replay(options.trace, model, options.proc_sampling)
     if replay.header.model_checksum != model.checksum and not options.model:
         print("rankwatch: this run was recorded with another model, so types may differ", file=sys.stderr)
     silent = True

@@ -8,6 +8,7 @@ import structlog
 
 from rankwatch.daemon.ingest import Ingest
 from rankwatch.detect.detector import Detector, Output
+from rankwatch.detect.model import Model
 from rankwatch.detect.warm_up import warm_up
 from rankwatch.node import procfs
 from rankwatch.node.sampler import Sampler
@@ -15,7 +16,6 @@ from rankwatch.node.scanner import Scanner
 from rankwatch.records.inputs import Exited, Input, Stop, Tick
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.trace import TraceWriter
-from rankwatch.store.models import Model
 
 TICK_NS = 100_000_000
 
@@ -27,8 +27,8 @@ log = structlog.get_logger()
 
 class Watcher:
     def __init__(self, socket: Path, settings: DetectionSettings, model: Model, record: Path | None = None) -> None:
-        warm_up(model.fault_types.type_of)
-        self.detector = Detector(settings, model.fault_types.type_of)
+        warm_up(model)
+        self.detector = Detector(settings, model)
         self._sampler = Sampler()
         self._scanner = Scanner()
         self._ingest = Ingest(socket)

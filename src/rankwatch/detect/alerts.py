@@ -11,7 +11,6 @@ from rankwatch.records.alert import Alert, Culprit
 from rankwatch.records.settings import DetectionSettings
 
 TypeOf = Callable[[dict[str, float]], tuple[str, float]]
-"""From a fault's features to its type and the confidence in it."""
 
 _WAIT_FOR_CULPRIT_SECONDS = 0.7
 

@@ -1,17 +1,20 @@
 """The one object that the daemon, `replay` and training all drive. The same inputs give the same alerts."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rankwatch.detect.alerts import JobAlerts, TypeOf
+from rankwatch.detect.alerts import JobAlerts
 from rankwatch.detect.clustering import ENDED, NONE, close_windows
 from rankwatch.detect.episodes import Episode
-from rankwatch.detect.events import WARM_UP_SECONDS, score_events
+from rankwatch.detect.events import SCORE, WARM_UP_SECONDS, score_events
 from rankwatch.detect.jobs import Job, Rank
 from rankwatch.detect.lanes import Lanes, Thread
+from rankwatch.detect.model import Model
 from rankwatch.detect.samples import book_samples, excuse_daemon
 from rankwatch.detect.validation import check_rows
 from rankwatch.records.alert import Alert
@@ -48,11 +51,12 @@ class Tally:
 
 
 class Detector:
-    def __init__(self, settings: DetectionSettings, type_of: TypeOf) -> None:
+    def __init__(self, settings: DetectionSettings, model: Model) -> None:
         self.settings = settings
+        self.model = model  # may be replaced at any time
         self.tally = Tally()
         self.jobs: dict[tuple[int, str], Job] = {}
-        self._type_of = type_of
+        self.on_scored: Callable[[Job, Batch, NDArray[Any]], None] | None = None  # gets a SCORE row an event
         self._lanes = Lanes()
         self._alerts: dict[Job, JobAlerts] = {}
         self._episodes: dict[int, Episode] = {}  # by lane
@@ -141,7 +145,7 @@ class Detector:
             launcher=message.launcher if message.pid == received.pid and message.launcher > 1 else None,
             first_heard_ns=message.end_ns,
         )
-        self._alerts[job] = JobAlerts(job, self.settings, self._type_of)
+        self._alerts[job] = JobAlerts(job, self.settings, lambda seen: self.model.fault_types.type_of(seen))
         return job
 
     def _score(self, job: Job, rank: Rank, batch: Batch) -> None:
@@ -156,12 +160,14 @@ class Detector:
         self._events_this_tick += len(batch.events)
         if shedding := self._events_this_tick > MAX_EVENTS_A_TICK:
             self.tally.events_shed += len(batch.events) - len(batch.readings)
-        row_of = job.baseline.rows_of(batch.contexts)
+        row_of, scores = job.baseline.rows_of(batch.contexts), np.zeros(len(batch.events), SCORE)
         warm = message.start_ns - job.first_heard_ns >= WARM_UP_SECONDS * 1e9
         score_events(
             batch.events, batch.readings, row_of, job.baseline.rows, lanes.states, lanes.rings,
-            thread.lane, message.start_ns * 1e-9, window_seconds, warm, shedding,
+            thread.lane, message.start_ns * 1e-9, window_seconds, warm, shedding, scores,
         )  # fmt: skip
+        if self.on_scored:
+            self.on_scored(job, batch, scores)
         state = lanes.states[thread.lane]
         state["events_until_ns"], state["cpu"], state["ending"] = message.end_ns, message.cpu, message.last
 

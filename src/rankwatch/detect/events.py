@@ -30,6 +30,9 @@ from rankwatch.records.wire import MAX_COUNTERS
 
 WARM_UP_SECONDS = 3.0
 
+SCORE = np.dtype([("abnormality", "f4"), ("lost_seconds", "f4")])
+"""Abnormality is 0 until a context has a history. Only a victim has lost time."""
+
 _TIME_SLICE_SECONDS = 0.006
 _MIN_VICTIM_SHARE = 0.05
 _MIN_HISTORY_SECONDS = 0.5
@@ -51,8 +54,12 @@ def score_events(
     window_seconds: float,
     warm: bool,
     shedding: bool,
+    scores: NDArray[Any],
 ) -> None:
-    """Scores one validated batch, which begins at `start` seconds. Shedding skips the events without a reading."""
+    """Fills `scores` for one validated batch, which begins at `start` seconds.
+
+    Shedding skips the events without a reading.
+    """
     lane, ring = lanes[lane_index], rings[lane_index]
     buckets = np.empty(OBSERVABLES, np.int64)
     end = stretch_start = start
@@ -83,12 +90,15 @@ def score_events(
             # Samples, where there are any, tell better than a long event does when it was hit.
             if victim and not (lane["sampled_until_ns"] and span > _COARSE_SECONDS):
                 spread(lane, ring, EVENT_LOSS, end - span, end, preempted, window_seconds)
-            if not victim:
+            if victim:
+                scores[index]["lost_seconds"] = preempted
+            else:
                 _learn_reading(history, buckets, span)
                 _learn_reading(rows[POOLED], buckets, span)
                 _learn_duration(rows[POOLED], bucket, seconds)
 
         if known:
+            scores[index]["abnormality"] = abnormality
             peak = max(peak, abnormality)
         if not victim:
             _learn_duration(history, bucket, seconds)

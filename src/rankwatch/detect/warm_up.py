@@ -3,24 +3,24 @@
 import msgspec
 import numpy as np
 
-from rankwatch.detect.alerts import TypeOf
 from rankwatch.detect.clustering import lost_seconds
 from rankwatch.detect.detector import Detector
+from rankwatch.detect.model import Model
 from rankwatch.detect.windows import FIELDS
 from rankwatch.records.inputs import Received, Tick
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import WIRE_VERSION, Message
 
 
-def warm_up(type_of: TypeOf) -> None:
+def warm_up(model: Model) -> None:
     """Feeds a scratch detector an empty batch, which reaches every kernel with its real argument types."""
     empty = Message(
         version=WIRE_VERSION, run="", job_id="", launcher=0, program="", rank=0, size=1, pid=1, tid=1, thread=0, cpu=0,
         sequence=0, init_ns=0, start_ns=0, end_ns=0, folded=0, dropped=0, last=False, finalized=False, calls="",
         modules=[], counters=[], totals=b"", contexts=b"", events=b"", readings=b"",
     )  # fmt: skip
-    detector = Detector(DetectionSettings(host="warm-up"), type_of)
+    detector = Detector(DetectionSettings(host="warm-up"), model)
     detector.feed(Received(uid=0, pid=1, payload=msgspec.msgpack.encode(empty)))
     detector.feed(Tick(now_ns=1, unix_ns=1, own_cpu_ns=0))
     lost_seconds(np.zeros(FIELDS))
-    type_of({})
+    model.fault_types.type_of({})

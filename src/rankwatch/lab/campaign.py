@@ -8,12 +8,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from rankwatch.detect.model import Model
 from rankwatch.lab.injection import Fault
 from rankwatch.lab.private import private_daemon
 from rankwatch.lab.trial import Plan, run_trial
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.truth import TRUTH_NAME, Truth, write_truth
-from rankwatch.store.models import Model
 
 _SECONDS_AFTER_LAST_FAULT = 1.5
 

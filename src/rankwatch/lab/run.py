@@ -12,12 +12,12 @@ from typing import BinaryIO
 
 import msgspec
 
+from rankwatch.detect.model import Model
 from rankwatch.lab.private import PrivateDaemon, private_daemon
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.profile import JobEnd, Profile, add_calls
 from rankwatch.records.text import describe, printable
-from rankwatch.store.models import Model
 
 _LISTED_FAULTS = 10
 

@@ -1,7 +1,6 @@
 """Model files: plain arrays in msgpack, with a version and a checksum. Loading one runs no code."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -9,6 +8,7 @@ import numpy as np
 
 from rankwatch.detect.evidence import FEATURES
 from rankwatch.detect.forest import NODE, Forest
+from rankwatch.detect.model import Model
 from rankwatch.records.alert import TYPES
 from rankwatch.records.errors import RankwatchError
 
@@ -35,12 +35,6 @@ class _PackedForest(msgspec.Struct):
 
 class _Body(msgspec.Struct):
     fault_types: _PackedForest
-
-
-@dataclass(frozen=True, slots=True)
-class Model:
-    fault_types: Forest
-    checksum: str
 
 
 def save_model(path: Path, fault_types: Forest) -> None:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
 from rankwatch.records.text import describe, printable
 from rankwatch.records.truth import read_truth
-from rankwatch.store.models import Model
 from rankwatch.training.matching import match, reports_of
 from rankwatch.training.replay import Replay
 from rankwatch.training.scores import RunResult, Score, score
@@ -34,7 +34,7 @@ class Evaluation(Struct, frozen=True):
 
 
 def judge_run(run: Path, model: Model, proc_sampling: bool = True) -> RunResult:
-    truth, replay = read_truth(run), Replay(run, model.fault_types.type_of, proc_sampling)
+    truth, replay = read_truth(run), Replay(run, model, proc_sampling)
     reports = reports_of(replay)
     return RunResult(run.name, truth.application, match(truth.faults, reports), reports, replay.watched_seconds)
 

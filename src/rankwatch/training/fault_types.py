@@ -11,6 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from rankwatch.detect.evidence import CULPRIT_FEATURES, FEATURES, PRIVILEGED_FEATURES
 from rankwatch.detect.forest import LEAF, NODE, Forest
+from rankwatch.detect.model import Model
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.truth import read_truth
 from rankwatch.training.matching import Report, match, reports_of
@@ -27,16 +28,22 @@ _HIDDEN_IN_VIEWS = (
 )
 
 
-def examples_of(run: Path) -> list[Example]:
-    """The features that detection had for each injected fault when its alert opened and closed, with its true type."""
-    seen: list[dict[str, float]] = []
+class _Witness:
+    """Stands in for the classifier, and keeps what it is asked."""
 
-    def remember(features: dict[str, float]) -> tuple[str, float]:
-        seen.append(features)
+    def __init__(self) -> None:
+        self.seen: list[dict[str, float]] = []
+
+    def type_of(self, observed: dict[str, float]) -> tuple[str, float]:
+        self.seen.append(observed)
         return "unknown", 0.0
 
-    messages = list(Replay(run, remember))
-    features = list(zip((alert.id for _, alert in messages), seen, strict=True))
+
+def examples_of(run: Path) -> list[Example]:
+    """The features that detection had for each injected fault when its alert opened and closed, with its true type."""
+    witness = _Witness()
+    messages = list(Replay(run, Model(witness)))
+    features = list(zip((alert.id for _, alert in messages), witness.seen, strict=True))
     hits: list[tuple[Report, str]] = [
         (outcome.report, outcome.fault.type)
         for outcome in match(read_truth(run).faults, reports_of(messages))
