@@ -18,6 +18,7 @@ COMMANDS = {
     "campaign": "record clean and faulty runs of a job",
     "evaluate": "score detection on recorded runs",
     "refresh": "fit a model on recorded runs",
+    "counters": "list what this node can count, and select among it",
 }
 
 
