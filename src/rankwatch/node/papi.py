@@ -12,7 +12,7 @@ MAX_COUNTERS = 4  # what the shim takes
 # These three follow src/shim/counters.c, so that what works here works in a job.
 LIBRARY_FILES = tuple(f"libpapi.so{version}" for version in ("", ".7.2", ".7.1", ".7.0", ".6.0", ".5.7", ".5"))
 _PMU_DEVICES = ("cpu", "cpu_core", "armv8_pmuv3", "armv8_pmuv3_0")
-_SOFTWARE_MARKS = ("_SW_", "-CLOCK", "FAULTS", "CONTEXT-SWITCHES", "MIGRATIONS", "::CS")
+_SOFTWARE_MARKS = ("_SW_", "-CLOCK", "FAULTS", "-SWITCHES", "MIGRATIONS", "::CS")
 
 # From papi.h and papiStdEventDefs.h.
 _NULL, _EINVAL, _HUGE_STR_LEN = -1, -1, 1024
@@ -31,12 +31,7 @@ def has_pmu(devices: Path = Path("/sys/bus/event_source/devices")) -> bool:
 
 def is_software(name: str) -> bool:
     """Whether the kernel counts this PAPI event without a PMU."""
-    name = name.upper()
-    # PAPI drops the prefix where `perf` is the only source of events that it knows.
-    event = name.removeprefix("PERF::")
-    if event == name:
-        return event.startswith("PERF_COUNT_SW_")
-    return event == "CGROUP-SWITCHES" or any(mark in name for mark in _SOFTWARE_MARKS)
+    return name.lower().startswith("perf::") and any(mark in name.upper() for mark in _SOFTWARE_MARKS)
 
 
 class Papi:
@@ -50,7 +45,8 @@ class Papi:
     def listed(self) -> list[str]:
         """PAPI's presets, then the CPU's own events, each with its unit masks. Being listed proves nothing."""
         codes = list(self._enumerate(_PRESET_MASK, _PRESET_ENUM_AVAIL))
-        for event in list(self._enumerate(_NATIVE_MASK, _ENUM_EVENTS)):
+        # PAPI keeps its place among the masks itself, so they must be walked before stepping to the next event.
+        for event in self._enumerate(_NATIVE_MASK, _ENUM_EVENTS):
             codes += [event, *self._following(event, _NTV_ENUM_UMASKS)]
         # Modifiers such as `:u=0` come with the masks, and are not events.
         return list(dict.fromkeys(name for name in map(self._name, codes) if name and "=" not in name))
