@@ -14,6 +14,7 @@ COMMANDS = {
     "shim-path": "print the library to preload",
     "watch": "follow the alerts of one or more daemons",
     "replay": "run detection on a recorded job",
+    "report": "write an HTML page about a recorded job",
     "inject": "run one of twelve faults on a core",
     "campaign": "record clean and faulty runs of a job",
     "evaluate": "score detection on recorded runs",

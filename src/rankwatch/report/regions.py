@@ -1,0 +1,48 @@
+"""What each code region of one job lost."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankwatch.records.wire import CALL, COMPUTE, POLLS, Batch
+
+MAX_REGIONS = 4096
+_PHRASES = {COMPUTE: "computation before {}", CALL: "{}", POLLS: "polling with {}"}
+
+
+@dataclass(slots=True)
+class Region:
+    what: str
+    site: str  # of the call, as module+offset
+    victim_events: int = 0
+    lost_seconds: float = 0.0
+
+
+class Regions:
+    """Contexts that differ only in their callers or their message size are one region."""
+
+    def __init__(self) -> None:
+        self._regions: dict[tuple[str, str], Region] = {}
+
+    def add(self, batch: Batch, scores: NDArray[Any]) -> None:
+        victims = np.flatnonzero(scores["lost_seconds"])
+        contexts = batch.events["context"][victims]
+        counts, lost = np.bincount(contexts), np.bincount(contexts, scores["lost_seconds"][victims])
+        for index in np.flatnonzero(counts):
+            context = batch.contexts[index]
+            region = self._find(
+                _PHRASES[context["kind"]].format(batch.calls[context["call"]]),
+                f"{batch.message.modules[context['module']]}+{context['offset']:#x}",
+            )
+            region.victim_events += int(counts[index])
+            region.lost_seconds += float(lost[index])
+
+    def worst_first(self) -> list[Region]:
+        return sorted(self._regions.values(), key=lambda region: -region.lost_seconds)
+
+    def _find(self, what: str, site: str) -> Region:
+        if (what, site) not in self._regions and len(self._regions) >= MAX_REGIONS:
+            what, site = "other regions", ""
+        return self._regions.setdefault((what, site), Region(what, site))
