@@ -172,6 +172,15 @@ def test_a_trace_cut_short_shows_what_it_holds_and_says_so(tmp_path):
     assert shown.tables["unplaced"] == [["CPU_incr", "2027-01-15 08:01:00", "1", "cpu"]]
 
 
+def test_a_fault_after_the_last_event_is_on_the_picture(tmp_path):
+    scene = RecordedScene(folder=tmp_path).run(4)
+    for rank in scene.ranks:
+        rank.silent = True
+    [found] = scene.run(2).hit([0, 1], 2).run(2).finish(fault(0, 6), whole=False).jobs
+    assert ([report.alert.ranks for report in found.reports], len(found.injected)) == ([[0, 1]], 1)
+    assert found.timeline.seconds == pytest.approx(10)
+
+
 def test_a_trace_without_a_job_is_not_called_clean(tmp_path):
     assert "No MPI job was seen" in Page(page.render(RecordedScene([], folder=tmp_path).run(1).finish())).text
 

@@ -32,17 +32,18 @@ class JobFindings:
     injected: list[Injection] = field(default_factory=list)
 
     def was_running(self, start: float, end: float) -> bool:
-        last_ns = max(rank.end_ns for rank in self.job.ranks.values())
-        return start < self.start + (last_ns - self.timeline.start_ns) * 1e-9 and end > self.start
+        return start < self.start + self.timeline.seconds and end > self.start
+
+    def finish(self, now_ns: int) -> None:
+        """A rank that computes or hangs sends no events, yet it is watched and can have alerts."""
+        last_ns = max(rank.end_ns if rank.left else now_ns for rank in self.job.ranks.values())
+        self.timeline.extend((last_ns - self.timeline.start_ns) * 1e-9)
 
     def is_victim_of(self, alert: Alert) -> bool:
         """The steps of a Slurm job share its id, so that alone does not tell."""
-        return (
-            alert.job_id == self.job.job_id
-            and (alert.pid is None or alert.pid in self.job.ranks)
-            and set(alert.ranks) <= set(self.timeline.ranks)
-            and self.was_running(alert.start, alert.end or alert.start)
-        )
+        if alert.job_id != self.job.job_id or not set(alert.ranks) <= set(self.timeline.ranks):
+            return False
+        return alert.pid in self.job.ranks if alert.pid else self.was_running(alert.start, alert.end or alert.start)
 
 
 @dataclass(slots=True)
@@ -78,6 +79,8 @@ class _Gatherer:
         findings.reports = sorted(reports_of(self._messages()), key=lambda report: report.alert.start)
         self._leave_out_least_hit(list(self._jobs))
         findings.jobs = list(self._jobs.values())
+        for found in findings.jobs:
+            found.finish(self._replay.clock.now_ns)
         for report in findings.reports:
             if victim := next((one for one in findings.jobs if one.is_victim_of(report.alert)), None):
                 victim.reports.append(report)

@@ -31,7 +31,7 @@ class Timeline:
         totals[:, 1:] = seconds, seconds * scores["abnormality"], scores["lost_seconds"]
         totals = totals.cumsum(axis=1)
         times = (message.start_ns - self.start_ns) * 1e-9 + totals[_SECONDS]
-        self._extend(float(times[-1]))
+        self.extend(float(times[-1]))
         if message.rank not in self._cells:
             self._cells[message.rank] = np.zeros((3, COLUMNS))
         first, last = (int(max(time, 0) / self.column_seconds) for time in (times[0], times[-1]))
@@ -46,7 +46,7 @@ class Timeline:
         """Ranks × columns: the share of the time that was lost, and NaN where there was no event."""
         return self._per_second(_LOST)
 
-    def _extend(self, seconds: float) -> None:
+    def extend(self, seconds: float) -> None:
         self.seconds = max(self.seconds, seconds)
         while self.seconds / self.column_seconds >= COLUMNS:
             self.column_seconds *= 2
