@@ -18,15 +18,15 @@ SHIM_FLAGS = [
     # Before glibc 2.34, dlsym and the thread keys are in libraries of their own.
     *("-Wl,-z,nodelete,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0"),
 ]
+FAULT_LIBRARY_FLAGS = ["-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-lm"]
 
 
-def compile_folder(folder: str, output: Path, flags: list[str]) -> None:
+def compile_c(sources: list[Path], output: Path, flags: list[str]) -> None:
     compiler = shlex.split(os.environ.get("CC", "cc"))
     if not shutil.which(compiler[0]):
         raise SystemExit(f"rankwatch: no C compiler named {compiler[0]}; install gcc, or set CC")
     output.parent.mkdir(exist_ok=True)
     draft = output.with_name(f".{output.name}.{os.getpid()}")
-    sources = sorted((SOURCES / folder).glob("*.c"))
     site_flags = shlex.split(os.environ.get("CFLAGS", ""))
     subprocess.run([*compiler, *FLAGS, *site_flags, *sources, "-o", draft, *flags], check=True)
     # Writing over a library that running jobs have mapped would crash them.
@@ -34,8 +34,10 @@ def compile_folder(folder: str, output: Path, flags: list[str]) -> None:
 
 
 def compile_all() -> None:
-    compile_folder("shim", NATIVE / "librankwatch.so", SHIM_FLAGS)
-    compile_folder("injector", NATIVE / "rankwatch-fault", ["-lm"])
+    faults = SOURCES / "injector" / "faults.c"
+    compile_c(sorted((SOURCES / "shim").glob("*.c")), NATIVE / "librankwatch.so", SHIM_FLAGS)
+    compile_c([faults, faults.with_name("main.c")], NATIVE / "rankwatch-fault", ["-lm"])
+    compile_c([faults, faults.with_name("thread.c")], NATIVE / "librankwatch-fault.so", FAULT_LIBRARY_FLAGS)
 
 
 class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]

@@ -139,7 +139,7 @@ void counters_prepare(void)
 
 static bool is_software(const char *name)
 {
-    static const char marks[][20] = {"_SW_", "-CLOCK", "FAULTS", "CONTEXT-SWITCHES", "MIGRATIONS", "::CS"};
+    static const char marks[][20] = {"_SW_", "-CLOCK", "FAULTS", "-SWITCHES", "MIGRATIONS", "::CS"};
     for (size_t i = 0; i < COUNT(marks); i++)
         if (strncasecmp(name, "perf::", 6) == 0 && strcasestr(name, marks[i]))
             return true;

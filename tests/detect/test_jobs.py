@@ -44,6 +44,39 @@ def test_a_killed_job_still_ends_with_a_profile():
     assert (end.finalized, end.profile.calls["MPI_Send"].count) == (False, 2)
 
 
+def test_batches_that_come_after_a_ranks_exit_do_not_keep_its_alert_open():
+    scene = Scene().run(1).hit([0], 1)
+    while scene.ranks:
+        scene.feed(Exited(scene.ranks[-1].pid))
+        scene.feed(scene.ranks.pop().send(2))
+    assert [end.faults for end in scene.run(1).of_kind(JobEnd)] == [len(scene.closed)] == [1]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["hit", "rest", "exit", "last", "finalize"]), st.integers(0, 1)), max_size=12)
+)
+def test_every_alert_that_opens_closes_once_before_its_job_ends(steps):
+    scene = Scene().run(0.2)
+    for step, index in [*steps, ("exit", 0), ("exit", 1)]:
+        rank, now = scene.ranks[index], scene.ticks / 10
+        if step == "hit":
+            scene.hit([index], 0.5)
+        elif step == "rest":
+            scene.run(0.3)
+        elif step == "exit":
+            scene.feed(Exited(rank.pid))
+        else:
+            scene.feed(rank.send(now, last=True, finalized=step == "finalize"))
+    scene.ranks.clear()
+    open_ids = set()
+    for output in scene.run(1).outputs:
+        if isinstance(output, JobEnd):
+            assert not open_ids
+        else:
+            (open_ids.add if output.state == "open" else open_ids.remove)(output.id)
+    assert (open_ids, scene.detector.jobs, scene.detector.threads()) == (set(), {}, [])
+
+
 def test_a_rank_that_reports_late_joins_the_same_short_job():
     scene = Scene([])
     for rank in (FakeRank(0, 100, 0), FakeRank(1, 101, 1)):

@@ -4,7 +4,9 @@ from rankwatch.lab.campaign import Campaign
 from rankwatch.lab.injection import Fault
 from rankwatch.lab.toolchain import SOLVER_SOURCE
 from rankwatch.records.truth import read_truth
-from rigs.mpi import OPEN_MPI
+from rankwatch.store.models import load_model
+from rankwatch.training.evaluation import judge_run
+from rigs.mpi import OPEN_MPI, job_environment
 from rigs.service import rankwatch
 
 
@@ -28,6 +30,17 @@ def test_a_campaign_records_the_truth_and_redoes_only_what_was_interrupted(tmp_p
     assert {first.name, second.name} == {"CPU_mmm", "sha256sum /dev/zero"}
     assert first.start + 0.19 < first.end < second.start
     assert rankwatch(*command, "false").returncode == 0
+
+
+def test_array_tasks_share_the_runs_and_faults_can_be_threads_inside_a_rank(tmp_path, mpi):
+    solver = mpi.build(SOLVER_SOURCE, tmp_path / "solver", "-lm")
+    array = {f"SLURM_ARRAY_TASK_{key}": value for key, value in {"ID": 14, "MIN": 10, "STEP": 2, "COUNT": 4}.items()}
+    flags = ["--inject", "thread", "--faults", "CPU_incr", "--runs", 4, "--faults-per-run", 1]
+    result = rankwatch("campaign", "-o", tmp_path, *flags, "--", *mpi.launch(solver, 100), env=job_environment(**array))
+    assert result.stdout == f"{tmp_path}/job-faulty-002\n", result.stderr
+    (outcome,) = judge_run(tmp_path / "job-faulty-002", load_model()).outcomes
+    assert (outcome.right_culprit, outcome.report.alert.cause) == (True, "own_job")
+    assert outcome.report.alert.pid == outcome.fault.pid
 
 
 def test_a_job_that_is_too_short_is_refused_with_the_reason(tmp_path):

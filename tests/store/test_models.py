@@ -7,9 +7,10 @@ from sklearn.ensemble import RandomForestClassifier
 
 from rankwatch.detect.evidence import FEATURES
 from rankwatch.detect.forest import NODE
+from rankwatch.detect.model import Model
 from rankwatch.records.errors import RankwatchError
-from rankwatch.store.models import SHIPPED_MODEL, load_model, save_model
-from rankwatch.training.fault_types import export_forest
+from rankwatch.store.models import SHIPPED_MODEL, install_model, load_model
+from rankwatch.training.trees import PAPER_CLASSIFIERS, export_trees
 from rigs.service import FIXTURES
 
 
@@ -19,14 +20,27 @@ def test_saved_trees_predict_what_scikit_learn_does(tmp_path):
     labels = np.array(["cpu", "mem", "sock"])[(rows[:, 0] > 0).astype(int) + (rows[:, 1] * rows[:, 2] > 0.2)]
     rows[chance.random(rows.shape) < 0.2] = np.nan
     fitted = RandomForestClassifier(12, min_samples_leaf=3, random_state=1).fit(rows[:400], labels[:400])
-    save_model(tmp_path / "m.rwm", export_forest(fitted, FEATURES))
+    install_model(tmp_path / "m.rwm", Model(export_trees(fitted, FEATURES)))
     forest = load_model(tmp_path / "m.rwm").fault_types
     ours = [forest.predict(dict(zip(FEATURES, row, strict=True))) for row in rows[400:]]
     np.testing.assert_allclose(ours, fitted.predict_proba(rows[400:]), atol=1e-6)
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("name", PAPER_CLASSIFIERS)
+def test_each_of_the_papers_classifiers_is_exported_faithfully(name, classes):
+    rows = np.random.default_rng(2).normal(size=(1500, 3)).astype(np.float32)
+    labels = np.array(list("abcd"))[((rows[:, 0] > 0.3) + 2 * (rows[:, 1] > rows[:, 2])) % classes]
+    fitted = PAPER_CLASSIFIERS[name]().fit(rows[:1200], labels[:1200])
+    trees = export_trees(fitted, ("x", "y", "z"))
+    ours = np.array(trees.classes)[trees.predict_rows(rows[1200:]).argmax(axis=1)]
+    assert ours.tolist() == fitted.predict(rows[1200:]).tolist()
+
+
 def test_a_model_of_format_1_opens():
-    forest = load_model(FIXTURES / "model-1.rwm").fault_types
+    model = load_model(FIXTURES / "model-1.rwm", "paper")
+    assert (list(model.applications), len(model.examples["lammps"])) == (["lammps"], 6)
+    forest = model.fault_types
     assert forest.type_of({"sockets": 3, "system_share": 1.0, "core_softirq_share": 0.15})[0] == "sock"
 
 

@@ -10,8 +10,9 @@ import pytest
 import zmq
 
 from rankwatch.node import procfs
+from rankwatch.store.models import SHIPPED_MODEL, install_model, load_model
 from rigs.mpi import OPEN_MPI, job_environment
-from rigs.service import RANKWATCH, preloading, rankwatch, running_daemon, wait_until
+from rigs.service import FIXTURES, RANKWATCH, preloading, rankwatch, running_daemon, wait_until
 
 
 @contextmanager
@@ -85,6 +86,25 @@ def test_a_killed_rank_is_forgotten_and_its_job_still_ends(habits, socket_path, 
         assert (end["program"], end["finalized"], end["uid"]) == ("habits", False, os.getuid())
         assert end["profile"]["calls"]["MPI_Barrier"]["count"] > 0
         assert daemon.metric("rankwatch_jobs") == 0
+
+
+def test_a_new_model_is_picked_up_and_a_damaged_one_is_not_and_no_event_is_lost(habits, socket_path, tmp_path):
+    model = tmp_path / "site.rwm"
+    model.write_bytes(SHIPPED_MODEL.read_bytes())
+    with running_daemon(socket_path, "--model", model) as daemon, daemon.subscribe() as next_message:
+        with background([habits, "none", "4"], env=preloading(socket_path)) as job:
+            wait_until(lambda: daemon.metric("rankwatch_jobs"))
+            install_model(model, load_model(FIXTURES / "model-1.rwm"))
+            checksum = load_model(model).checksum
+            wait_until(lambda: daemon.metric("rankwatch_model_info", checksum=checksum))
+            model.write_bytes(model.read_bytes()[:-9])
+            wait_until(lambda: daemon.metric("rankwatch_models_refused_total"))
+            job.wait()
+        _, end = next_message("job.end")
+        assert "site.rwm is damaged" in daemon.logged("model_refused")[0]["reason"]
+        assert daemon.metric("rankwatch_model_info", checksum=checksum) == 1
+    calls = sum(call["count"] for call in end["profile"]["calls"].values())
+    assert (end["events"], end["events_dropped"]) == (2 * calls - 1, 0)
 
 
 def test_a_restarted_daemon_finds_the_running_job(habits, socket_path):

@@ -1,15 +1,17 @@
 """`rankwatch run` on real jobs. A stray process on a shared machine may add alerts, so these look only for ours."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from rigs.mpi import OPEN_MPI, job_environment
-from rigs.service import RANKWATCH, json_lines, rankwatch
+from rigs.service import RANKWATCH, json_lines, rankwatch, wait_until
 
 
 def test_a_fault_in_a_users_job_is_reported_and_replays_to_the_same_alerts(mpi, solver, tmp_path):
@@ -61,14 +63,36 @@ def test_the_job_gets_its_callers_environment_limits_and_signal_settings():
     assert added["LD_PRELOAD"].endswith("librankwatch.so:libm.so.6")
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
-def test_a_signal_reaches_the_job(number):
-    job = f"import signal, os; signal.signal({number:d}, lambda *_: os._exit(42)); print(flush=True); signal.pause()"
-    command = [*RANKWATCH, "run", "--", sys.executable, "-c", job]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as run:
+COUNT_SIGNALS = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [int(sys.argv[1])])
+sys.stdin.readline()
+print(flush=True)
+signal.sigwait([int(sys.argv[1])])
+sys.exit(2 if signal.sigtimedwait([int(sys.argv[1])], 0.7) else 42)
+"""
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to run", "to the group"])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_reaches_the_job_once(number, send):
+    command = [*RANKWATCH, "run", "--", sys.executable, "-c", COUNT_SIGNALS, f"{number:d}"]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, bufsize=0, start_new_session=True) as run:
+        wait_until(lambda: relay_is_ready(run.pid))
+        run.stdin.write(b"\n")
         run.stdout.readline()
-        run.send_signal(number)
+        send(run.pid, number)
     assert run.returncode == 42
+
+
+def relay_is_ready(pid):
+    caught = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
+    return int(caught, 16) >> (signal.SIGUSR2 - 1) & 1
+
+
+def test_a_job_runs_where_the_kernels_cannot_be_cached():
+    nowhere = job_environment(NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="/proc/nowhere")
+    assert rankwatch("run", "--", "echo", "ran", env=nowhere).stdout == "ran\n"
 
 
 def test_a_full_disk_stops_the_watching_and_not_the_job(habits):

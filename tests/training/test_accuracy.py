@@ -38,12 +38,12 @@ def test_the_events_alone_find_the_rank_and_the_period():
 
 @pytest.mark.parametrize("proc_sampling", [True, False])
 def test_a_clean_minute_of_lammps_gives_no_alert(proc_sampling):
-    result = judge_run(RUNS / "lammps" / "lammps-clean-000", load_model(), proc_sampling)
+    result = judge_run(RUNS / "lammps" / "lammps-clean-000", load_model(), proc_sampling=proc_sampling)
     assert (result.watched_seconds > 60, result.reports) == (True, [])
 
 
 def test_the_command_on_the_models_card_fits_a_model_that_does_as_well(tmp_path):
-    rankwatch("refresh", RUNS / "training", "--model", tmp_path / "m.rwm", check=True)
+    rankwatch("refresh", RUNS / "training", "--types-only", "--force", "--model", tmp_path / "m.rwm", check=True)
     scores = json.loads(rankwatch("evaluate", "--json", "--model", tmp_path / "m.rwm", RUNS / "lammps").stdout)["all"]
     assert scores["found"]["count"] == scores["found"]["of"] > 0
 

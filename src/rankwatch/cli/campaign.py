@@ -1,6 +1,7 @@
 """Records clean and faulty runs of a job, each with its truth, for `refresh` and `evaluate`.
 The job should pin its ranks and run for long enough: it is stopped once a run's plan is done.
 Run it on an idle node. After an interrupt, the same command carries on.
+The tasks of a Slurm array that all run the same command share the runs between them.
 
 example:
   rankwatch campaign -o runs/ --name cg --faults training --runs 4 -- mpirun -np 2 --bind-to core ./cg.C.x
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from rankwatch.cli.parsing import Parser, count, fault_name, job_command, seconds
 from rankwatch.lab import faults
+from rankwatch.records.errors import UsageError
 
 
 def add_arguments(parser: Parser) -> None:
@@ -28,7 +30,27 @@ def add_arguments(parser: Parser) -> None:
     add("--seconds", type=seconds, default=1, metavar="S", help="the length of a fault (default: 1)")
     add("--gap", type=seconds, default=3, metavar="S", help="the time between two faults (default: 3)")
     add("--seed", type=int, default=0, metavar="N", help="for the order of faults and their victims")
+    add("--inject", choices=("process", "thread"), default="process", help="beside a rank (default), or inside it")
+    add(
+        "--shard", type=_shard, metavar="I/N", help="record every Nth run from the Ith (default: by Slurm's array task)"
+    )
     parser.add_job()
+
+
+def _shard(text: str) -> slice:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise ArgumentTypeError("write I/N with I from 0 to N-1, as in 0/4")
+    return slice(int(match[1]), None, int(match[2]))
+
+
+def _shard_of_array_task(environment: dict[str, str]) -> slice:
+    task, first, step, tasks = (
+        int(environment.get(f"SLURM_ARRAY_TASK_{key}", 1)) for key in ("ID", "MIN", "STEP", "COUNT")
+    )
+    if (task - first) // step >= tasks:
+        raise UsageError("the array's task ids have gaps; use a plain range such as --array=0-9, or give --shard")
+    return slice((task - first) // step, None, tasks)
 
 
 def _name(text: str) -> str:
@@ -56,10 +78,11 @@ def run(options: Namespace) -> None:
     from rankwatch.store.models import load_model
 
     names = options.faults or ([] if options.program else faults.TRAINING)
+    papers = [Fault(name, faults.type_of_fault(name), as_thread=options.inject == "thread") for name in names]
     campaign = Campaign(
         application=options.name,
         command=command,
-        faults=[Fault(name, faults.type_of_fault(name)) for name in names] + [Fault(*p) for p in options.program],
+        faults=papers + [Fault(*p) for p in options.program],
         faulty_runs=options.runs,
         faults_a_run=options.faults_per_run,
         clean_runs=options.clean_runs,
@@ -67,6 +90,7 @@ def run(options: Namespace) -> None:
         fault_seconds=options.seconds,
         gap_seconds=options.gap,
         seed=options.seed,
+        share=options.shard or _shard_of_array_task(options.environment),
     )
     configure_logs()
     for folder in record_campaign(campaign, options.output, options.environment, load_model()):

@@ -11,7 +11,7 @@ from pathlib import Path
 from rankwatch.cli.parsing import Parser
 from rankwatch.records import defaults
 
-_KEYS = ("socket", "publish", "metrics", "state", "model", "proc_sampling")
+_KEYS = ("socket", "publish", "metrics", "state", "model", "method", "proc_sampling")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -21,8 +21,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--metrics", metavar="HOST:PORT", help=f"for Prometheus (default: {defaults.METRICS})")
     parser.add_argument("--state", metavar="DIR", help="a folder that the daemon may write to")
     parser.add_model()
-    parser.add_proc_switch()
-    parser.set_defaults(proc_sampling=None)
+    parser.add_detection()
 
 
 def run(options: Namespace) -> None:

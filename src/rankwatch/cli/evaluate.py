@@ -8,14 +8,19 @@ example:
 from argparse import Namespace
 from pathlib import Path
 
-from rankwatch.cli.parsing import Parser
+from rankwatch.cli.parsing import Parser, detection_settings
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="folders that hold recorded runs")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_model()
-    parser.add_proc_switch()
+    parser.add_detection()
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--sweep", action="store_true", help="compare values of tau and of the window's length")
+    add("--parts", action="store_true", help="compare each sense alone, and both with and without privilege")
+    add("--paper-models", type=Path, metavar="DIR", help="fit the paper's seven models on these runs, and compare them")
+    parser.add_recipe()
 
 
 def run(options: Namespace) -> None:
@@ -23,8 +28,19 @@ def run(options: Namespace) -> None:
 
     from rankwatch.records.truth import find_runs
     from rankwatch.store.models import load_model
-    from rankwatch.training.evaluation import as_text, evaluate, judge_run
+    from rankwatch.training import comparisons
+    from rankwatch.training.evaluation import evaluate, judge_runs
+    from rankwatch.training.fitting import Recipe
+    from rankwatch.training.tables import as_text, table
 
-    model = load_model(options.model)
-    evaluation = evaluate([judge_run(run, model, options.proc_sampling) for run in find_runs(options.runs)])
-    print(msgspec.json.encode(evaluation).decode() if options.json else as_text(evaluation))
+    runs, model, settings = find_runs(options.runs), load_model(options.model), detection_settings(options)
+    if options.paper_models:
+        recipe = Recipe(options.classifier, options.threshold)
+        scores = comparisons.compare_paper_models(runs, find_runs([options.paper_models]), model, recipe)
+    elif options.sweep or options.parts:
+        scores = comparisons.compare(runs, model, comparisons.SWEEP if options.sweep else comparisons.PARTS, settings)
+    else:
+        evaluation = evaluate(judge_runs(runs, model, **settings))
+        print(msgspec.json.encode(evaluation).decode() if options.json else as_text(evaluation))
+        return
+    print(msgspec.json.encode(scores).decode() if options.json else table(scores))

@@ -3,7 +3,7 @@
 import argparse
 import math
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rankwatch.lab import faults
 from rankwatch.records.errors import UsageError
@@ -22,16 +22,42 @@ class Parser(argparse.ArgumentParser):
     def add_model(self) -> None:
         self.add_argument("--model", type=Path, metavar="M", help="a model file, in place of the shipped one")
 
-    def add_proc_switch(self) -> None:
+    def add_detection(self) -> None:
+        """The flags that `detection_settings` reads."""
+        self.add_argument(
+            "--method",
+            choices=("default", "paper"),
+            help="`paper` is the paper's final method, for the applications that the model was trained on",
+        )
         self.add_argument(
             "--no-proc",
             dest="proc_sampling",
             action="store_false",
+            default=None,
             help="do not sample /proc: the events alone give the rank and the period, but no culprit",
+        )
+
+    def add_recipe(self) -> None:
+        self.add_argument(
+            "--classifier",
+            choices=("logit-boost", "c4.5", "random-forest", "random-committee"),
+            default="logit-boost",
+            help="for the paper's method (default: %(default)s)",
+        )
+        self.add_argument(
+            "--threshold",
+            choices=("robust", "paper"),
+            default="robust",
+            help="which training events are abnormal: the top 0.1%% of clean values (default), or the paper's rule",
         )
 
     def add_job(self) -> None:
         self.add_argument("job", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the command that starts the job")
+
+
+def detection_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """Only those that were given."""
+    return {key: value for key in ("method", "proc_sampling") if (value := getattr(options, key)) is not None}
 
 
 def job_command(options: argparse.Namespace) -> list[str]:

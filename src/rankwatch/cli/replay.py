@@ -8,14 +8,14 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from rankwatch.cli.parsing import Parser
+from rankwatch.cli.parsing import Parser, detection_settings
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("trace", type=Path, metavar="DIR", help="a recorded run")
     parser.add_argument("--json", action="store_true", help="print JSON Lines")
     parser.add_model()
-    parser.add_proc_switch()
+    parser.add_detection()
 
 
 def run(options: Namespace) -> None:
@@ -25,8 +25,8 @@ def run(options: Namespace) -> None:
     from rankwatch.store.models import load_model
     from rankwatch.training.replay import Replay
 
-    model = load_model(options.model)
-    replay = Replay(options.trace, model, options.proc_sampling)
+    model = load_model(options.model, options.method)
+    replay = Replay(options.trace, model, **detection_settings(options))
     if replay.header.model_checksum != model.checksum and not options.model:
         print("rankwatch: this run was recorded with another model, so types may differ", file=sys.stderr)
     silent = True

@@ -8,7 +8,7 @@ example:
 from argparse import Namespace
 from pathlib import Path
 
-from rankwatch.cli.parsing import Parser, job_command
+from rankwatch.cli.parsing import Parser, detection_settings, job_command
 
 
 def add_arguments(parser: Parser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--profile", type=Path, metavar="F", help="write the job's MPI profile here, as JSON")
     parser.add_argument("--record", type=Path, metavar="DIR", help="keep a trace here, for `replay`")
     parser.add_model()
-    parser.add_proc_switch()
+    parser.add_detection()
     parser.add_job()
 
 
@@ -30,9 +30,9 @@ def run(options: Namespace) -> int:
     return run_job(
         command,
         options.environment,
-        load_model(options.model),
+        load_model(options.model, options.method),
         alerts=options.alerts,
         profile=options.profile,
         record=options.record,
-        proc_sampling=options.proc_sampling,
+        settings=detection_settings(options),
     )

@@ -29,6 +29,8 @@ class Config(DetectionSettings, frozen=True, kw_only=True, forbid_unknown_fields
     def __post_init__(self) -> None:
         if self.version != CONFIG_VERSION:
             raise ValueError(f"`version` is {self.version}, and this release reads {CONFIG_VERSION}")
+        if not re.fullmatch(r"(tcp|ipc)://.+", self.publish):
+            raise ValueError(f"`publish` is {self.publish!r}; write an endpoint, as in {defaults.PUBLISH}")
         self.metrics_address()
 
     def metrics_address(self) -> tuple[str, int]:
@@ -48,7 +50,8 @@ def load_config(path: Path | None, flags: dict[str, Any]) -> Config:
             keys |= _read_toml(path)
             msgspec.convert(keys, Config)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            raise RankwatchError(f"{path}: {error}; deploy/rankwatch.toml shows every key") from None
+            keys_known = ", ".join(Config.__struct_fields__)
+            raise RankwatchError(f"{path}: {error}; the keys are {keys_known}") from None
     try:
         return msgspec.convert(keys | flags, Config)
     except msgspec.ValidationError as error:

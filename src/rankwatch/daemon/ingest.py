@@ -3,7 +3,6 @@
 import fcntl
 import os
 import resource
-import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,6 +36,8 @@ class Ingest:
     def __init__(self, path: Path) -> None:
         if len(os.fsencode(path)) > MAX_PATH_BYTES:
             raise RankwatchError(f"the socket path {path} is over {MAX_PATH_BYTES} bytes; choose a shorter --socket")
+        if path.exists() and not path.is_socket():  # libzmq removes whatever has the name
+            raise RankwatchError(f"{path} exists and is not a socket; choose another --socket")
         self._path = path
         try:
             self._lock = _take_lock(path)
@@ -44,10 +45,6 @@ class Ingest:
             raise RankwatchError(f"another daemon is using {path}; stop it, or choose another --socket") from None
         except OSError as error:
             raise RankwatchError(f"cannot create {path}: {error.strerror}; choose another --socket") from None
-        # libzmq removes whatever has the name.
-        if path.exists() and not stat.S_ISSOCK(path.stat().st_mode):
-            self._lock.close()
-            raise RankwatchError(f"{path} exists and is not a socket; choose another --socket")
         self._bind()
 
     def wait(self, seconds: float) -> None:

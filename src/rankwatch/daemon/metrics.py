@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 from prometheus_client.registry import Collector
 
 from rankwatch.detect.detector import Detector
@@ -23,6 +23,7 @@ class Metrics(Collector):
         # Prometheus sees no increase in a counter that is born at 1.
         self._faults = dict.fromkeys(itertools.product(TYPES, CAUSES, SEVERITIES), 0)
         self._lost_seconds = 0.0
+        self.models_refused = 0
         self._recent: dict[str, tuple[Alert, float]] = {}  # by id, with the time at which it expires
 
     def note(self, alert: Alert) -> None:
@@ -55,6 +56,8 @@ class Metrics(Collector):
             rejected.add_metric([reason], tally.rejected[reason])
         yield rejected
         yield GaugeMetricFamily("rankwatch_jobs", "Runs being watched.", len(self._detector.jobs))
+        yield InfoMetricFamily("rankwatch_model", "The model in force.", {"checksum": self._detector.model.checksum})
+        yield CounterMetricFamily("rankwatch_models_refused", "New model files that were unsound.", self.models_refused)
 
     def _fault_info(self) -> Metric:
         names = ["job_id", "rank", "type", "cause", "severity", "culprit"]

@@ -12,12 +12,12 @@ from rankwatch.daemon.config import Config
 from rankwatch.daemon.ingest import raise_descriptor_limit
 from rankwatch.daemon.metrics import Metrics, MetricsServer
 from rankwatch.daemon.publisher import Publisher
+from rankwatch.daemon.reloading import ModelFile
 from rankwatch.daemon.watcher import Watcher
 from rankwatch.detect.detector import Output, Rejected
 from rankwatch.records.alert import Alert
 from rankwatch.records.heartbeat import HEARTBEAT_SECONDS
 from rankwatch.records.profile import JobEnd
-from rankwatch.store.models import load_model
 
 _IDLE_SECONDS = 0.5
 _REJECTION_LOG_SECONDS = 10.0
@@ -48,8 +48,11 @@ class _Outlets:
 
 def serve(config: Config) -> None:
     raise_descriptor_limit()
-    model = load_model(Path(config.model) if config.model else None)
     with ExitStack() as stack:
+        model_file = stack.enter_context(
+            closing(ModelFile(Path(config.model) if config.model else None, config.method))
+        )
+        model = model_file.current()
         watcher = stack.enter_context(closing(Watcher(Path(config.socket), config.detection(), model)))
         publisher = stack.enter_context(closing(Publisher(config.publish)))
         metrics = Metrics(watcher.detector)
@@ -63,6 +66,7 @@ def serve(config: Config) -> None:
 
         outlets, next_heartbeat = _Outlets(publisher, metrics), 0.0
         while not stop_signals:
+            watcher.detector.model, metrics.models_refused = model_file.current(), model_file.refusals
             outlets.send(watcher.step(_IDLE_SECONDS))
             if time.monotonic() >= next_heartbeat:
                 next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS

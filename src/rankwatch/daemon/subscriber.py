@@ -66,6 +66,8 @@ class _Node:
             self._warn(f"{self._endpoint} sent something that is not an alert: {error}")
             return []
         known, self._open = self._open, {alert.id for alert, _ in listed}
+        if lost := known - self._open:
+            self._warn(f"{len(lost)} alerts of {self._endpoint} ended unseen; its daemon or the connection restarted")
         return [(alert, fields) for alert, fields in listed if alert.id not in known]
 
     def check_silence(self) -> None:

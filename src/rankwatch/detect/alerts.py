@@ -15,6 +15,11 @@ TypeOf = Callable[[dict[str, float]], tuple[str, float]]
 _WAIT_FOR_CULPRIT_SECONDS = 0.7
 
 
+def alert_id(host: str, job: Job, tid: int, first_window: int) -> str:
+    """Made from the inputs alone, so that a replay gives the same."""
+    return hashlib.blake2b(repr((host, job.uid, job.run, tid, first_window)).encode(), digest_size=8).hexdigest()
+
+
 @dataclass(slots=True, eq=False)
 class _Fault:
     id: str
@@ -105,8 +110,7 @@ class JobAlerts:
         if not fault:
             if blame.cause in ("own_job", "io") and not self._is_news(blame):
                 return False
-            name = (self._settings.host, self._job.uid, self._job.run, episode.thread.tid, episode.first_window)
-            identity = hashlib.blake2b(repr(name).encode(), digest_size=8).hexdigest()
+            identity = alert_id(self._settings.host, self._job, episode.thread.tid, episode.first_window)
             fault = _Fault(identity, episode.start, clock_offset, episode, blame)
             self._faults.append(fault)
         fault.growing.append(episode)

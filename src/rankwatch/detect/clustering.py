@@ -8,9 +8,9 @@ second neither adds up to a fault, nor stretches one, nor joins two.
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from rankwatch.detect.kernels import kernel
 from rankwatch.detect.windows import ABNORMALITY, EVENT_LOSS, EXCUSED, FIELDS, RING, SAMPLE_LOSS
 
 LABEL_SHARE = 0.15
@@ -31,13 +31,13 @@ PERIOD = np.dtype(
 )
 
 
-@njit(cache=True)
+@kernel()
 def lost_seconds(sums: NDArray[Any]) -> float:
     """The two senses see the same loss, so the larger stands."""
     return max(float(max(sums[EVENT_LOSS], sums[SAMPLE_LOSS]) - sums[EXCUSED]), 0.0)
 
 
-@njit(cache=True)
+@kernel()
 def close_windows(
     lanes: NDArray[Any],
     rings: NDArray[np.float32],
@@ -65,7 +65,7 @@ def close_windows(
             period["state"] = ENDED
 
 
-@njit(cache=True)
+@kernel()
 def _first_window_to_keep(lane: Any, now_ns: int, window_seconds: float) -> int:
     """A window waits for its events: briefly if a sample covers it, and otherwise for most of the ring."""
     if lane["ending"]:
@@ -74,7 +74,7 @@ def _first_window_to_keep(lane: Any, now_ns: int, window_seconds: float) -> int:
     return int(min(max(lane["events_until_ns"], now_ns - wait_ns), now_ns) * 1e-9 / window_seconds)
 
 
-@njit(cache=True)
+@kernel()
 def _advance(
     period: Any,
     window: int,
@@ -103,7 +103,7 @@ def _advance(
             period["state"] = NONE
 
 
-@njit(cache=True)
+@kernel()
 def _add(total: NDArray[np.float64], sums: NDArray[Any]) -> None:
     for field in range(FIELDS):
         total[field] = max(total[field], sums[field]) if field == ABNORMALITY else total[field] + sums[field]

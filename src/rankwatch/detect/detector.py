@@ -15,13 +15,14 @@ from rankwatch.detect.events import SCORE, WARM_UP_SECONDS, score_events
 from rankwatch.detect.jobs import Job, Rank
 from rankwatch.detect.lanes import Lanes, Thread
 from rankwatch.detect.model import Model
+from rankwatch.detect.paper import PaperAlerts, WindowLabel
 from rankwatch.detect.samples import book_samples, excuse_daemon
 from rankwatch.detect.validation import check_rows
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import SAMPLE, Exited, Input, Received, Scan, Stop, Tick
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.settings import DetectionSettings
-from rankwatch.records.wire import Batch, MalformedBatchError, Message, decode_batch
+from rankwatch.records.wire import Batch, MalformedBatchError, decode_batch
 
 MAX_JOBS_A_USER = 512
 MAX_RANKS_A_USER = 2048
@@ -57,8 +58,10 @@ class Detector:
         self.tally = Tally()
         self.jobs: dict[tuple[int, str], Job] = {}
         self.on_scored: Callable[[Job, Batch, NDArray[Any]], None] | None = None  # gets a SCORE row an event
+        self.on_window: Callable[[WindowLabel], None] | None = None  # under the paper's method
         self._lanes = Lanes()
         self._alerts: dict[Job, JobAlerts] = {}
+        self._papers: dict[Job, PaperAlerts] = {}  # for the jobs under the paper's method, which have no lanes
         self._episodes: dict[int, Episode] = {}  # by lane
         self._scans: deque[Scan] = deque(maxlen=32)
         self._clock = Tick(0, 0, 0)
@@ -78,7 +81,7 @@ class Detector:
                 self._mark_exited(pid)
             case Stop():
                 self._lanes.states["ending"] = True
-                return self._settle()
+                return self._settle(stopping=True)
         return []
 
     def threads(self) -> list[tuple[int, int]]:
@@ -95,7 +98,7 @@ class Detector:
         return frozenset(states["cpu"][states["contended"]].tolist())
 
     def open_alerts(self) -> list[Alert]:
-        return [alert for alerts in self._alerts.values() for alert in alerts.open_alerts()]
+        return [alert for job, own in self._alerts.items() for alert in self._papers.get(job, own).open_alerts()]
 
     def _receive(self, received: Received) -> list[Output]:
         try:
@@ -108,7 +111,7 @@ class Detector:
         if not job or received.pid not in job.ranks:
             if excess := self._quota_reached(received.uid, job):
                 return self._reject("quota", f"its user already has {excess} here", received)
-            job = job or self._begin_job(received, message)
+            job = job or self._begin_job(received, batch)
             job.ranks[received.pid] = Rank(received.pid, message.rank, message.init_ns)
         rank = job.ranks[received.pid]
         dropped, events = rank.update(batch, self._clock.now_ns), len(batch.events) + message.folded
@@ -117,8 +120,11 @@ class Detector:
         self.tally.batches += 1
         self.tally.events += events
         self.tally.events_dropped += dropped
-        self._score(job, rank, batch)
-        if rank.finalized:
+        if paper := self._papers.get(job):
+            paper.take(rank, batch)
+        else:
+            self._score(job, rank, batch)
+        if rank.left:  # a rank's last batches can come after the news of its exit
             self._end_lanes(rank.pid)
         return []
 
@@ -132,7 +138,8 @@ class Detector:
             return f"{MAX_JOBS_A_USER} jobs"
         return f"{MAX_RANKS_A_USER} ranks" if sum(len(job.ranks) for job in jobs) >= MAX_RANKS_A_USER else None
 
-    def _begin_job(self, received: Received, message: Message) -> Job:
+    def _begin_job(self, received: Received, batch: Batch) -> Job:
+        message, application = batch.message, self.model.application_of(batch)
         self._jobs_seen += 1
         job = self.jobs[received.uid, message.run] = Job(
             serial=self._jobs_seen,
@@ -143,8 +150,13 @@ class Detector:
             size=message.size,
             # Numbers from inside a container's pid namespace mean other processes here.
             launcher=message.launcher if message.pid == received.pid and message.launcher > 1 else None,
-            first_heard_ns=message.end_ns,
+            warm_from_ns=message.end_ns + (0 if application else int(WARM_UP_SECONDS * 1e9)),
+            application=application.name if application else None,
         )
+        if application:
+            job.baseline.add(application.baseline)
+        if application and application.event_labels and self.settings.method == "paper":
+            self._papers[job] = PaperAlerts(job, self.settings, application.event_labels, self.on_window)
         self._alerts[job] = JobAlerts(job, self.settings, lambda seen: self.model.fault_types.type_of(seen))
         return job
 
@@ -161,7 +173,7 @@ class Detector:
         if shedding := self._events_this_tick > MAX_EVENTS_A_TICK:
             self.tally.events_shed += len(batch.events) - len(batch.readings)
         row_of, scores = job.baseline.rows_of(batch.contexts), np.zeros(len(batch.events), SCORE)
-        warm = message.start_ns - job.first_heard_ns >= WARM_UP_SECONDS * 1e9
+        warm = self.settings.event_scoring and message.start_ns >= job.warm_from_ns
         score_events(
             batch.events, batch.readings, row_of, job.baseline.rows, lanes.states, lanes.rings,
             thread.lane, message.start_ns * 1e-9, window_seconds, warm, shedding, scores,
@@ -197,7 +209,7 @@ class Detector:
         excuse_daemon(lanes.states, lanes.rings, before.now_ns * 1e-9, tick.now_ns * 1e-9, own_seconds, window_seconds)
         return self._settle()
 
-    def _settle(self) -> list[Output]:
+    def _settle(self, stopping: bool = False) -> list[Output]:
         """Closes the windows that can close, and says what follows from them."""
         while self._follow_periods():
             pass
@@ -208,9 +220,13 @@ class Detector:
         outputs: list[Output] = []
         for key, job in list(self.jobs.items()):
             outputs.extend(self._alerts[job].advance(self._clock.now_ns * 1e-9, clock_offset))
-            if job.is_over(self._clock.now_ns):
-                outputs.append(self._job_end(job, clock_offset))
+            over = job.is_over(self._clock.now_ns)
+            if paper := self._papers.get(job):
+                outputs.extend(paper.advance(self._clock.now_ns * 1e-9, clock_offset, over or stopping))
+            if over:
+                outputs.append(job.end(self.settings.host, clock_offset))
                 del self.jobs[key], self._alerts[job]
+                self._papers.pop(job, None)
         return outputs
 
     def _follow_periods(self) -> bool:
@@ -237,21 +253,3 @@ class Detector:
         episode = self._episodes[thread.lane] = Episode(thread, first_window, self.settings.window_seconds)
         self._alerts[thread.job].add(episode)
         return episode
-
-    def _job_end(self, job: Job, clock_offset: float) -> JobEnd:
-        ranks = job.ranks.values()
-        return JobEnd(
-            host=self.settings.host,
-            job_id=job.job_id,
-            run=job.run,
-            uid=job.uid,
-            program=job.program,
-            start=round(min(rank.init_ns for rank in ranks) * 1e-9 + clock_offset, 3),
-            end=round(max(rank.end_ns for rank in ranks) * 1e-9 + clock_offset, 3),
-            finalized=all(rank.finalized for rank in ranks),
-            faults=job.faults,
-            lost_seconds=round(job.lost_seconds, 3),
-            events=job.events,
-            events_dropped=job.events_dropped,
-            profile=job.profile(),
-        )

@@ -9,7 +9,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from rankwatch.detect.histograms import (
@@ -25,6 +24,7 @@ from rankwatch.detect.histograms import (
     bucket_of,
     rebuild,
 )
+from rankwatch.detect.kernels import kernel
 from rankwatch.detect.windows import ABNORMALITY, EVENT_LOSS, spread
 from rankwatch.records.wire import MAX_COUNTERS
 
@@ -41,7 +41,7 @@ _COARSE_SECONDS = 0.1
 _MISSING = -1
 
 
-@njit(cache=True)
+@kernel()
 def score_events(
     events: NDArray[Any],
     readings: NDArray[Any],
@@ -107,7 +107,7 @@ def score_events(
             stretch_start, peak = end, 0.0
 
 
-@njit(cache=True)
+@kernel()
 def preempted_seconds(reading: Any) -> float:
     """The time off the CPU that the thread did not choose. Where it also slept, only what is certain."""
     off_cpu = float(min(reading["off_cpu_seconds"], reading["span_seconds"]))
@@ -117,7 +117,7 @@ def preempted_seconds(reading: Any) -> float:
     return off_cpu if chosen == 0 else min(off_cpu, (forced - chosen) * _TIME_SLICE_SECONDS)
 
 
-@njit(cache=True)
+@kernel()
 def _observe(reading: Any, preempted: float, buckets: NDArray[np.int64]) -> None:
     """Counts become rates, the paper's relative observations, in units that fit the buckets."""
     span = max(float(reading["span_seconds"]), 1e-9)
@@ -130,7 +130,7 @@ def _observe(reading: Any, preempted: float, buckets: NDArray[np.int64]) -> None
         buckets[FIRST_COUNTER + counter] = bucket_of(per_ns) if 0 <= per_ns < 1000 else _MISSING
 
 
-@njit(cache=True)
+@kernel()
 def _abnormality(history: Any, buckets: NDArray[np.int64]) -> float:
     """The root mean square of -log p over the observables that are present."""
     squares, present = 0.0, 0
@@ -141,7 +141,7 @@ def _abnormality(history: Any, buckets: NDArray[np.int64]) -> float:
     return math.sqrt(squares / present)
 
 
-@njit(cache=True)
+@kernel()
 def _is_rare(history: Any, share_bucket: int) -> bool:
     """Whether little of the context's time goes by with about this much preemption or more."""
     total = as_bad = 0.0
@@ -153,7 +153,7 @@ def _is_rare(history: Any, share_bucket: int) -> bool:
     return as_bad <= _USUAL_TIME_SHARE * total
 
 
-@njit(cache=True)
+@kernel()
 def _learn_reading(history: Any, buckets: NDArray[np.int64], span: float) -> None:
     """Weighted by time, because where cores are shared a few short events hold all the preemptions."""
     for observable in range(PREEMPTED_SHARE, OBSERVABLES):
@@ -161,7 +161,7 @@ def _learn_reading(history: Any, buckets: NDArray[np.int64], span: float) -> Non
             history["weights"][observable, buckets[observable]] += span
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _learn_duration(history: Any, bucket: int, seconds: float) -> None:
     history["weights"][DURATION, bucket] += 1
     history["events"] += 1

@@ -85,6 +85,7 @@ class Evidence:
         takers = self._busiest_first()
         outside = [taker for taker in takers if not self._job.owns(taker.latest)]
         inside = [taker for taker in takers if self._job.owns(taker.latest)]
+        inside.sort(key=lambda taker: taker.latest.tid in self._job.ranks)  # another rank is the least likely cause
         # A rank that keeps blocking, and then waits behind the kernel's threads, is waiting for its own I/O.
         own_io = outside and outside[0].latest.kernel and asleep_share >= _BLOCKED_SHARE
         for cause, group in (("io" if own_io else "external", outside), ("own_job", inside)):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from rankwatch.detect.kernels import kernel
 
 LEAF = -1
 MIN_CONFIDENCE = 0.6
@@ -42,7 +43,13 @@ class Forest:
     def predict(self, observed: dict[str, float]) -> NDArray[np.float64]:
         """The probability of each class. A feature that is absent or NaN is missing."""
         row = np.array([observed.get(name, math.nan) for name in self.features], np.float32)
-        return _average_leaves(self.roots, self.nodes, self.values, row)
+        return self.predict_rows(row[np.newaxis])[0]  # type: ignore[no-any-return]
+
+    def predict_rows(self, rows: NDArray[np.float32]) -> NDArray[np.float64]:
+        """From (rows, features) to (rows, classes). For boosted trees these are scores, and the highest wins."""
+        if rows.shape[1] != len(self.features):
+            raise ValueError(f"the trees take {len(self.features)} features, not {rows.shape[1]}")
+        return _average_leaves(self.roots, self.nodes, self.values, np.ascontiguousarray(rows, np.float32))
 
     def type_of(self, observed: dict[str, float]) -> tuple[str, float]:
         """The likeliest class and its probability. `unknown` is better than a guess."""
@@ -51,17 +58,20 @@ class Forest:
         return self.classes[probabilities.argmax()] if confidence >= MIN_CONFIDENCE else "unknown", confidence
 
 
-@njit(cache=True)
+@kernel()
 def _average_leaves(
-    roots: NDArray[np.int32], nodes: NDArray[Any], values: NDArray[np.float32], row: NDArray[np.float32]
+    roots: NDArray[np.int32], nodes: NDArray[Any], values: NDArray[np.float32], rows: NDArray[np.float32]
 ) -> NDArray[np.float64]:
-    mean = np.zeros(values.shape[1])
+    sums = np.zeros((len(rows), values.shape[1]))
     for root in roots:
-        at = root
-        while nodes[at]["feature"] != LEAF:
-            node = nodes[at]
-            value = row[node["feature"]]
-            at = node["missing"] if math.isnan(value) else node["left"] if value <= node["threshold"] else node["right"]
-        for label in range(len(mean)):
-            mean[label] += values[at, label] / len(roots)
-    return mean
+        for row in range(len(rows)):
+            at = root
+            while nodes[at]["feature"] != LEAF:
+                node = nodes[at]
+                value = rows[row, node["feature"]]
+                at = node["left"] if value <= node["threshold"] else node["right"]
+                if math.isnan(value):
+                    at = node["missing"]
+            for label in range(values.shape[1]):
+                sums[row, label] += values[at, label]
+    return sums / len(roots)

@@ -1,4 +1,5 @@
-"""A job's baseline: for each context, one histogram an observable, learnt from the job's own events.
+"""A job's baseline: for each context, one histogram an observable, learnt from the job's own events on top of
+what a model holds for its application.
 
 Buckets are half an octave wide and fixed, so learning is one addition. Scoring is one lookup in a table of -log p,
 which is rebuilt each time that a context's history has grown by an eighth.
@@ -8,10 +9,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from rankwatch.records.wire import MAX_COUNTERS
+from rankwatch.detect.kernels import kernel
+from rankwatch.records.wire import CONTEXT, MAX_COUNTERS
 
 DURATION, PREEMPTED_SHARE, SWITCH_RATE, FAULT_RATE, FIRST_COUNTER = range(5)
 OBSERVABLES = FIRST_COUNTER + MAX_COUNTERS
@@ -33,6 +34,9 @@ HISTORY = np.dtype(
     ],
     align=True,
 )
+LEARNT = np.dtype([("id", "<u8"), ("events", "<f8"), ("seconds", "<f8"), ("weights", "<f4", (OBSERVABLES, BUCKETS))])
+"""A context's history as a model keeps it. The first row of such a table is the pooled one."""
+_LEARNT_FIELDS = ("events", "seconds", "weights")
 
 
 class Baseline:
@@ -54,8 +58,22 @@ class Baseline:
             self.rows = grown
         return found
 
+    def add(self, learnt: NDArray[Any]) -> None:
+        contexts = np.zeros(len(learnt) - 1, CONTEXT)
+        contexts["id"] = learnt["id"][1:]
+        rows = np.concatenate([[POOLED], self.rows_of(np.frombuffer(contexts.tobytes(), CONTEXT))])
+        for name in _LEARNT_FIELDS:
+            np.add.at(self.rows[name], rows, learnt[name])
 
-@njit(cache=True)
+    def learnt(self) -> NDArray[Any]:
+        table = np.zeros(self.used, LEARNT)
+        table["id"][self.slots[self.slots != POOLED]] = self.keys[self.slots != POOLED]
+        for name in _LEARNT_FIELDS:
+            table[name] = self.rows[name][: self.used]
+        return table
+
+
+@kernel()
 def _find_rows(
     keys: NDArray[np.uint64], slots: NDArray[np.int32], used: int, contexts: NDArray[Any], found: NDArray[np.int32]
 ) -> int:
@@ -71,14 +89,14 @@ def _find_rows(
     return used
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def bucket_of(value: float) -> int:
     """The exponent and first mantissa bit of a float32 are its logarithm, to half an octave."""
     half_octaves = int(np.float32(value).view(np.int32)) >> 22
     return min(max(half_octaves - 2 * (127 - 26), 0), BUCKETS - 1)
 
 
-@njit(cache=True)
+@kernel()
 def rebuild(history: Any) -> None:
     """Turns the weights into -log p, and halves a long history so that the baseline follows the job."""
     for observable in range(OBSERVABLES):
@@ -92,7 +110,7 @@ def rebuild(history: Any) -> None:
     history["rebuild_at"] = history["events"] * 1.125
 
 
-@njit(cache=True)
+@kernel()
 def _fill_surprise(weights: NDArray[np.float32], surprise: NDArray[np.float32]) -> None:
     """An empty bucket lies on a Gaussian tail of the nearest filled one, on whichever side makes it likelier."""
     total = 0.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from rankwatch.detect.histograms import Baseline
 from rankwatch.records.inputs import Suspect
-from rankwatch.records.profile import CallTotal, Profile, add_calls
+from rankwatch.records.profile import CallTotal, JobEnd, Profile, add_calls
 from rankwatch.records.wire import TOTAL, Batch
 
 _LATE_RANK_NS = 300_000_000
@@ -67,7 +67,8 @@ class Job:
     program: str
     size: int
     launcher: int | None
-    first_heard_ns: int
+    warm_from_ns: int  # when its baseline becomes usable
+    application: str | None  # whose model it has
     baseline: Baseline = field(default_factory=Baseline)
     ranks: dict[int, Rank] = field(default_factory=dict)  # by pid
     events: int = 0
@@ -94,4 +95,23 @@ class Job:
             ranks_read=len(ranks),
             wall_seconds=max(rank.end_ns - rank.init_ns for rank in ranks) * 1e-9,
             calls=add_calls(call for rank in ranks for thread in rank.threads.values() for call in thread.by_call()),
+        )
+
+    def end(self, host: str, clock_offset: float) -> JobEnd:
+        ranks = self.ranks.values()
+        return JobEnd(
+            host=host,
+            job_id=self.job_id,
+            run=self.run,
+            uid=self.uid,
+            program=self.program,
+            application=self.application,
+            start=round(min(rank.init_ns for rank in ranks) * 1e-9 + clock_offset, 3),
+            end=round(max(rank.end_ns for rank in ranks) * 1e-9 + clock_offset, 3),
+            finalized=all(rank.finalized for rank in ranks),
+            faults=self.faults,
+            lost_seconds=round(self.lost_seconds, 3),
+            events=self.events,
+            events_dropped=self.events_dropped,
+            profile=self.profile(),
         )

@@ -1,7 +1,17 @@
 """What detection has learnt offline."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankwatch.detect.observations import EventLabeller
+from rankwatch.records.wire import Batch
+
+Example = tuple[dict[str, float], str]
+"""A fault's features, and its true type."""
 
 
 class FaultTypes(Protocol):
@@ -10,6 +20,29 @@ class FaultTypes(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
+class Application:
+    name: str
+    counters: tuple[str, ...]
+    baseline: NDArray[Any]  # LEARNT rows
+    event_labels: EventLabeller | None  # for the paper's method; None if no faulty run was recorded
+
+
+@dataclass(frozen=True, slots=True)
 class Model:
     fault_types: FaultTypes
     checksum: str = ""
+    applications: Mapping[str, Application] = field(default_factory=dict)
+    examples: Mapping[str, list[Example]] = field(default_factory=dict)  # what `fault_types` was fitted on
+
+    def application_of(self, batch: Batch) -> Application | None:
+        """The one that has the same counters and knows most of the batch's contexts.
+
+        A context's id hashes module names and offsets, so a rebuilt program is rightly taken for a stranger.
+        """
+        known = {
+            name: np.count_nonzero(np.isin(batch.contexts["id"], application.baseline["id"]))
+            for name, application in self.applications.items()
+            if application.counters == tuple(batch.message.counters)
+        }
+        best = max(known, key=lambda name: int(known[name]), default=None)
+        return self.applications[best] if best and 2 * known[best] > len(batch.contexts) else None

@@ -3,16 +3,16 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from rankwatch.detect.clustering import LABEL_SHARE
+from rankwatch.detect.kernels import kernel
 from rankwatch.detect.windows import ASLEEP, EXCUSED, SAMPLE_LOSS, spread
 
 _MAX_INTERVAL_NS = 2_000_000_000  # after a longer pause of the daemon, a difference says nothing about when
 
 
-@njit(cache=True)
+@kernel()
 def book_samples(
     samples: NDArray[Any],
     lane_of: NDArray[np.int64],
@@ -51,7 +51,7 @@ def book_samples(
         lane["sampled_until_ns"], lane["run_ns"], lane["wait_ns"] = now_ns, sample["run_ns"], sample["wait_ns"]
 
 
-@njit(cache=True)
+@kernel()
 def _run_by_other_ranks(index: int, lane_of: NDArray[np.int64], lanes: NDArray[Any], ran: NDArray[np.float64]) -> float:
     """Ranks of one job that share a core take turns by design, and an outside process shows on top of that."""
     lane, seconds = lanes[lane_of[index]], 0.0
@@ -63,7 +63,7 @@ def _run_by_other_ranks(index: int, lane_of: NDArray[np.int64], lanes: NDArray[A
     return seconds
 
 
-@njit(cache=True)
+@kernel()
 def excuse_daemon(
     lanes: NDArray[Any], rings: NDArray[np.float32], start: float, end: float, seconds: float, window_seconds: float
 ) -> None:

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from numba import njit
 from numpy.typing import NDArray
 
+from rankwatch.detect.kernels import kernel
 from rankwatch.records.wire import POLLS, Batch, MalformedBatchError
 
 _MAX_SECONDS = 1e8
@@ -23,7 +23,7 @@ def check_rows(batch: Batch) -> None:
         raise MalformedBatchError(_PROBLEMS[problem])
 
 
-@njit(cache=True)
+@kernel()
 def _first_problem(
     contexts: NDArray[Any], events: NDArray[Any], readings: NDArray[Any], calls: int, modules: int
 ) -> int:
@@ -43,6 +43,6 @@ def _first_problem(
     return 0
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _is_duration(seconds: float) -> bool:
     return not math.isnan(seconds) and 0 <= seconds < _MAX_SECONDS

@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from rankwatch.detect.kernels import kernel
 
 RING = 256
 
@@ -28,7 +29,7 @@ LANE = np.dtype(
 )
 
 
-@njit(cache=True)
+@kernel()
 def spread(
     lane: Any, ring: NDArray[np.float32], field: int, start: float, end: float, amount: float, window_seconds: float
 ) -> None:

@@ -3,11 +3,12 @@
 import random
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tqdm import tqdm
 
+from rankwatch.detect.events import WARM_UP_SECONDS
 from rankwatch.detect.model import Model
 from rankwatch.lab.injection import Fault
 from rankwatch.lab.private import private_daemon
@@ -15,7 +16,7 @@ from rankwatch.lab.trial import Plan, run_trial
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.truth import TRUTH_NAME, Truth, write_truth
 
-_SECONDS_AFTER_LAST_FAULT = 1.5
+_SECONDS_AFTER_LAST_FAULT = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,7 @@ class Campaign:
     fault_seconds: float
     gap_seconds: float
     seed: int
+    share: slice = field(default_factory=lambda: slice(None))  # of the runs, for this task of an array
 
     def plans(self) -> dict[str, Plan]:
         """By the name of each run's folder. Every fault comes up equally often, in a seeded order."""
@@ -52,7 +54,7 @@ class Campaign:
 
 def record_campaign(campaign: Campaign, folder: Path, environment: Mapping[str, str], model: Model) -> list[Path]:
     """A run counts once its truth is written, so the same command resumes after an interrupt."""
-    runs = {folder / name: plan for name, plan in campaign.plans().items()}
+    runs = {folder / name: plan for name, plan in list(campaign.plans().items())[campaign.share]}
     to_do = [run for run in runs if not (run / TRUTH_NAME).exists()]
     for run in tqdm(to_do, campaign.application, len(runs), initial=len(runs) - len(to_do), unit="run", disable=None):
         if run.exists():
@@ -62,6 +64,6 @@ def record_campaign(campaign: Campaign, folder: Path, environment: Mapping[str, 
         if trial.exit_code:
             raise RankwatchError(f"the job exited with code {trial.exit_code}; its output is in {log}")
         if not trial.watched:
-            raise RankwatchError(f"the job spent under {runs[run].lead_in_seconds:g} s in MPI; give it a longer input")
+            raise RankwatchError(f"the job spent under {WARM_UP_SECONDS:g} s in MPI; give it a longer input")
         write_truth(run, Truth(application=campaign.application, faults=trial.injections))
     return list(runs)

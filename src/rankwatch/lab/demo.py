@@ -20,7 +20,6 @@ from rankwatch.store.models import load_model
 from rankwatch.training.matching import Outcome, match, reports_of
 
 _SOLVER_SECONDS = 7
-_LEAD_IN_SECONDS = 3.5
 _OPEN_MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -36,7 +35,7 @@ def run_demo(mpirun_name: str, fault_name: str, environment: Mapping[str, str]) 
     if len(os.sched_getaffinity(0)) < 2:
         raise RankwatchError("the demo pins two ranks, and only one core is available; run it where there are two")
     fault = Fault(fault_name, type_of_fault(fault_name))
-    plan = Plan([fault], lead_in_seconds=_LEAD_IN_SECONDS, seed=secrets.randbits(32))
+    plan = Plan([fault], seed=secrets.randbits(32))
     with tempfile.TemporaryDirectory(prefix="rankwatch-") as folder, tempfile.TemporaryFile("w+") as output:
         solver = build_solver(mpirun, Path(folder))
         _progress(f"solving heat flow on 2 ranks for {_SOLVER_SECONDS} s; {fault_name} will hit one of them for 1 s")
@@ -54,7 +53,11 @@ def run_demo(mpirun_name: str, fault_name: str, environment: Mapping[str, str]) 
     _progress(f"the solver says: {said[-1]}")
     reports = reports_of(trial.messages)
     (outcome,) = match(trial.injections, reports)
-    return _print_verdict(outcome)
+    passed = _print_verdict(outcome)
+    culprits = (report.alert.culprit for report in reports)
+    if not passed and (others := {one.comm for one in culprits if one and one.pid != outcome.fault.pid}):
+        _progress(f"{printable(', '.join(sorted(others)))} took the cores too; try again when the machine is idle")
+    return passed
 
 
 def _print_verdict(outcome: Outcome) -> bool:
@@ -77,7 +80,8 @@ def _print_verdict(outcome: Outcome) -> bool:
     for name, truth, reported, agrees in rows:
         print(f"{name:9}{truth!s:21}{reported!s:21}{'ok' if agrees else 'WRONG'}")
     passed = all(agrees for *_, agrees in rows)
-    print(f"\n{'PASS' if passed else 'FAIL'}: the alert opened {outcome.delay_seconds:.2f} s after the fault began")
+    delay = f"the alert opened {outcome.delay_seconds:.2f} s after the fault began"
+    print(f"\nPASS: {delay}" if passed else "\nFAIL: the alert disagrees with the injector's record")
     return passed
 
 

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
@@ -23,11 +25,16 @@ class Fault:
     name: str
     type: str
     command: tuple[str, ...] = ()
+    as_thread: bool = False
 
 
-def inject(fault: Fault, seconds: float, rank: int, pid: int) -> Injection:
+def inject(fault: Fault, seconds: float, rank: int, pid: int, folder: Path) -> Injection:
+    """`folder` is where ranks that have the fault library listen."""
     cpu = procfs.task_stat(pid, pid).cpu
-    record = _run_program(fault, seconds, cpu) if fault.command else _run_injector(fault, seconds, cpu)
+    if fault.as_thread:
+        record = _run_thread(fault, seconds, cpu, pid, folder)
+    else:
+        record = _run_program(fault, seconds, cpu) if fault.command else _run_injector(fault, seconds, cpu)
     known = {"name": fault.name, "type": fault.type, "rank": rank, "cpu": cpu, "whole": procfs.is_running(pid)}
     return msgspec.convert(record | known, Injection)
 
@@ -39,6 +46,17 @@ def _run_injector(fault: Fault, seconds: float, cpu: int) -> dict[str, object]:
     if process.returncode:
         raise RankwatchError(f"the fault {fault.name} exited with code {process.returncode}")
     return msgspec.json.decode(record, type=dict[str, object])
+
+
+def _run_thread(fault: Fault, seconds: float, cpu: int, pid: int, folder: Path) -> dict[str, object]:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as rank:
+        if rank.connect_ex(str(folder / str(pid))):
+            raise RankwatchError(f"the rank with pid {pid} takes no faults as threads; start it with mpirun or srun")
+        start = time.time()
+        rank.send(f"{fault.name} {seconds} {cpu}".encode())
+        if error := int(rank.recv(16) or 0):  # no answer comes from a job that has ended
+            raise RankwatchError(f"the fault {fault.name} failed: {os.strerror(error)}")
+    return {"pid": pid, "start": round(start, 3), "end": round(time.time(), 3)}
 
 
 def _run_program(fault: Fault, seconds: float, cpu: int) -> dict[str, object]:

@@ -6,6 +6,7 @@ from rankwatch.records.errors import RankwatchError
 
 SHIM = "librankwatch.so"
 INJECTOR = "rankwatch-fault"
+FAULT_LIBRARY = "librankwatch-fault.so"
 
 
 def native_path(name: str) -> Path:

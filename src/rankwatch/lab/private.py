@@ -23,15 +23,17 @@ _POLL_SECONDS = 0.1
 class PrivateDaemon:
     def __init__(self, watcher: Watcher, folder: Path) -> None:
         self.watcher = watcher
-        self._folder = folder
+        self.folder = folder  # private, and with a path that is short enough for sockets
 
     def launch(
         self, command: Sequence[str], environment: Mapping[str, str], output: IO[Any] | None = None
     ) -> "subprocess.Popen[bytes]":
         """Without `output`, the job gets all of our caller's streams."""
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output} if output else {}
+        environment = _put_first(environment, "ASAN_OPTIONS", "verify_asan_link_order=0")
+        environment = self.preloading(SHIM, environment) | {"RANKWATCH_SOCKET": str(self.folder / "socket")}
         try:
-            job = subprocess.Popen(command, env=self._preloading(environment), close_fds=False, **streams)
+            job = subprocess.Popen(command, env=environment, close_fds=False, **streams)
         except OSError as error:
             raise RankwatchError(f"cannot start {command[0]}: {error.strerror}") from None
         raise_descriptor_limit()  # only now, so that the job keeps the limit that it would have had
@@ -43,26 +45,21 @@ class PrivateDaemon:
             yield self.watcher.step(_POLL_SECONDS)
         yield self.watcher.step(0) + self.watcher.abandon_jobs() + self.watcher.close_alerts()
 
-    def _preloading(self, environment: Mapping[str, str]) -> dict[str, str]:
-        shim = native_path(SHIM)
-        if {" ", ":"} & set(str(shim)):  # LD_PRELOAD splits at both, and has no quoting
-            (self._folder / SHIM).symlink_to(shim)
-            shim = self._folder / SHIM
+    def preloading(self, name: str, environment: Mapping[str, str]) -> dict[str, str]:
+        library = native_path(name)
+        if {" ", ":"} & set(str(library)):  # LD_PRELOAD splits at both, and has no quoting
+            (self.folder / name).symlink_to(library)
+            library = self.folder / name
+        return _put_first(environment, "LD_PRELOAD", str(library))
 
-        def ahead_of(name: str, value: str) -> str:
-            return ":".join(filter(None, [value, environment.get(name)]))
 
-        return {
-            **environment,
-            "RANKWATCH_SOCKET": str(self._folder / "socket"),
-            "LD_PRELOAD": ahead_of("LD_PRELOAD", str(shim)),
-            "ASAN_OPTIONS": ahead_of("ASAN_OPTIONS", "verify_asan_link_order=0"),
-        }
+def _put_first(environment: Mapping[str, str], name: str, value: str) -> dict[str, str]:
+    return {**environment, name: ":".join(filter(None, [value, environment.get(name)]))}
 
 
 @contextmanager
-def private_daemon(model: Model, record: Path | None = None, proc_sampling: bool = True) -> Iterator[PrivateDaemon]:
-    settings = DetectionSettings(host=socket.gethostname(), proc_sampling=proc_sampling)
+def private_daemon(model: Model, record: Path | None = None, **changes: Any) -> Iterator[PrivateDaemon]:
+    settings = DetectionSettings(host=socket.gethostname(), **changes)
     # Schedulers set TMPDIR to paths that are too long for a socket.
     parent = None if len(os.fsencode(tempfile.gettempdir())) < 70 else "/tmp"
     with ExitStack() as stack:

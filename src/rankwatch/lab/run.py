@@ -2,18 +2,18 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
 from rankwatch.detect.model import Model
 from rankwatch.lab.private import PrivateDaemon, private_daemon
+from rankwatch.lab.signals import SignalRelay
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.profile import JobEnd, Profile, add_calls
@@ -30,17 +30,17 @@ def run_job(
     alerts: Path | None,
     profile: Path | None,
     record: Path | None,
-    proc_sampling: bool,
+    settings: Mapping[str, Any],
 ) -> int:
-    if not shutil.which(command[0]):
+    if not shutil.which(command[0], os.F_OK):
         raise RankwatchError(f"cannot find a program named {command[0]}; load or install your MPI, or give its path")
     with ExitStack() as stack:
         # Opened first, so that a bad path is refused before the job has spent its time.
         alerts_file = stack.enter_context(alerts.open("wb", buffering=0)) if alerts else None
         profile_file = stack.enter_context(profile.open("wb", buffering=0)) if profile else None
-        daemon = stack.enter_context(private_daemon(model, record, proc_sampling))
+        daemon = stack.enter_context(private_daemon(model, record, **settings))
         job = daemon.launch(command, environment)
-        _pass_signals_to(job)
+        SignalRelay(job)
         try:
             faults, ends = _watch(daemon, job, alerts_file)
             if profile_file:
@@ -49,7 +49,8 @@ def run_job(
                 _say(line)
             stack.close()
         except Exception as error:
-            _say(f"watching stopped, and the job is left alone: {error!r}")
+            cause = f"cannot write its results: {error.strerror}" if isinstance(error, OSError) else repr(error)
+            _say(f"watching stopped, and the job is left alone: {cause}")
             with suppress(OSError):
                 stack.close()
     code = job.wait()
@@ -74,25 +75,6 @@ def _watch(
     return faults, ends
 
 
-def _pass_signals_to(job: "subprocess.Popen[bytes]") -> None:
-    def pass_on(number: int, _frame: object) -> None:
-        # A terminal signals the job too, and mpirun takes a second interrupt as an order to skip its clean-up.
-        if number not in (signal.SIGINT, signal.SIGQUIT) or not _in_foreground():
-            job.send_signal(number)
-
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, pass_on)
-
-
-def _in_foreground() -> bool:
-    try:
-        with Path("/dev/tty").open("rb") as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
-
-
 def _whole_profile(ends: list[JobEnd]) -> Profile:
     """A script may launch several programs, one after another."""
     parts = [end.profile for end in ends]
@@ -106,7 +88,10 @@ def _whole_profile(ends: list[JobEnd]) -> Profile:
 
 def _summary(faults: list[Alert], ends: list[JobEnd]) -> list[str]:
     if not ends:
-        return ["nothing was watched: no rank on this node called a dynamically linked Open MPI or MPICH"]
+        return [
+            "nothing was watched: the shim needs a rank on this node that is linked dynamically to Open MPI or MPICH, "
+            "and RANKWATCH_DISABLE unset"
+        ]
     lines = [_describe_job(end) for end in ends]
     if not faults:
         return [*lines, "no faults"]
@@ -123,6 +108,7 @@ def _describe_job(end: JobEnd) -> str:
         ranks = f"{profile.ranks_read} of {ranks}"
     calls = _count(sum(call.count for call in profile.calls.values()), "MPI call")
     notes = f"; {end.events_dropped:,} events dropped" if end.events_dropped else ""
+    notes += f"; with the model trained on {end.application}" if end.application else ""
     notes += "" if end.finalized else "; it did not reach MPI_Finalize"
     return printable(f"watched {end.program}: {ranks}, {profile.wall_seconds:.1f} s, {calls}{notes}")
 

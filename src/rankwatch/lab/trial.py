@@ -6,13 +6,18 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
+from rankwatch.detect.events import WARM_UP_SECONDS
 from rankwatch.lab.injection import Fault, inject
+from rankwatch.lab.native import FAULT_LIBRARY
 from rankwatch.lab.private import PrivateDaemon
 from rankwatch.node import procfs
 from rankwatch.records.alert import Alert
 from rankwatch.records.truth import Injection
+
+_FIRST_GAP_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +25,6 @@ class Plan:
     faults: Sequence[Fault]
     fault_seconds: float = 1.0
     gap_seconds: float = 3.0
-    lead_in_seconds: float = 5.0  # from the job's first batch, for its baseline
     stop_after_seconds: float | None = None  # from the last fault; None lets the job run to its end
     seed: int = 0
 
@@ -29,7 +33,7 @@ class Plan:
 class Trial:
     injections: list[Injection]
     messages: list[tuple[float, Alert]]  # with the Unix time at which each was sent
-    watched: bool  # whether the job outlived the lead-in
+    watched: bool  # whether the job outlived the warm-up of its baseline
     exit_code: int | None  # None if the plan stopped it
 
 
@@ -41,6 +45,8 @@ def run_trial(
     output: IO[Any],
     on_alert: Callable[[Alert], None] = lambda _: None,
 ) -> Trial:
+    if any(fault.as_thread for fault in plan.faults):
+        environment = daemon.preloading(FAULT_LIBRARY, environment) | {"RANKWATCH_FAULT_FOLDER": str(daemon.folder)}
     job = daemon.launch(command, environment, output)
     messages: list[tuple[float, Alert]] = []
     schedule: Future[list[Injection]] | None = None
@@ -54,8 +60,8 @@ def run_trial(
                         on_alert(alert)
                 if ranks := sorted((rank.rank, rank.pid) for rank in daemon.watcher.detector.ranks()):
                     first_heard = first_heard or time.monotonic()
-                    if not schedule and time.monotonic() - first_heard >= plan.lead_in_seconds:
-                        schedule = pool.submit(_inject_all, plan, ranks, job_over)
+                    if not schedule and time.monotonic() - first_heard >= WARM_UP_SECONDS:
+                        schedule = pool.submit(_inject_all, plan, ranks, daemon.folder, job_over)
                 if schedule and schedule.done() and not stopped and (plan.stop_after_seconds or schedule.exception()):
                     stopped = True
                     job.terminate()
@@ -66,13 +72,15 @@ def run_trial(
     return Trial(schedule.result() if schedule else [], messages, bool(schedule), None if stopped else job.returncode)
 
 
-def _inject_all(plan: Plan, ranks: list[tuple[int, int]], job_over: threading.Event) -> list[Injection]:
+def _inject_all(plan: Plan, ranks: list[tuple[int, int]], folder: Path, job_over: threading.Event) -> list[Injection]:
     chance, injections = random.Random(plan.seed), []
     for index, fault in enumerate(plan.faults):
         rank, pid = chance.choice(ranks)
         # Without jitter, every fault would start at the same point between two ticks.
-        if job_over.wait((plan.gap_seconds if index else 0) + chance.uniform(0, 0.1)) or not procfs.is_running(pid):
+        if job_over.wait(
+            (plan.gap_seconds if index else _FIRST_GAP_SECONDS) + chance.uniform(0, 0.1)
+        ) or not procfs.is_running(pid):
             break
-        injections.append(inject(fault, plan.fault_seconds, rank, pid))
+        injections.append(inject(fault, plan.fault_seconds, rank, pid, folder))
     job_over.wait(plan.stop_after_seconds or 0)
     return injections

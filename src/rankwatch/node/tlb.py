@@ -10,8 +10,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numpy.typing import NDArray
+
+from rankwatch.detect.kernels import kernel
 
 _PAGES = 8192  # twice the largest TLB
 _MASK_BYTES = 1024
@@ -36,7 +38,7 @@ def _zero_pages() -> NDArray[np.uint8]:
     return np.frombuffer(region, np.uint8)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _read_pages_on(there: NDArray[np.uint8], back: NDArray[np.uint8], pages: NDArray[np.uint8], page_bytes: int) -> int:
     """Without the GIL throughout, so that waiting for a contended core holds up no other thread."""
     total = 0

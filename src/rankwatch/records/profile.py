@@ -29,6 +29,7 @@ class JobEnd(Struct, frozen=True, kw_only=True):
     run: str
     uid: int
     program: str
+    application: str | None  # whose trained model watched it
     start: float
     end: float
     finalized: bool  # false if a rank died inside MPI

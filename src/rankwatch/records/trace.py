@@ -93,4 +93,6 @@ def _read_maps(path: Path) -> Iterator[Any]:
     except EOFError:
         return
     except (gzip.BadGzipFile, zlib.error, ValueError, msgpack.UnpackException) as error:
-        raise RankwatchError(f"{path} is damaged, or is not a rankwatch trace: {error!r}") from error
+        raise RankwatchError(
+            f"{path} is damaged, or is not a rankwatch trace: {str(error) or 'it is not msgpack'}"
+        ) from error

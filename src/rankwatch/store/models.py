@@ -1,16 +1,15 @@
 """Model files: plain arrays in msgpack, with a version and a checksum. Loading one runs no code."""
 
 import hashlib
+import os
+import zlib
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
-from rankwatch.detect.evidence import FEATURES
-from rankwatch.detect.forest import NODE, Forest
 from rankwatch.detect.model import Model
-from rankwatch.records.alert import TYPES
 from rankwatch.records.errors import RankwatchError
+from rankwatch.store.packing import pack, unpack
 
 MODEL_FORMAT = "rankwatch-model"
 MODEL_VERSION = 1
@@ -25,27 +24,8 @@ class _Envelope(msgspec.Struct):
     body: bytes = b""
 
 
-class _PackedForest(msgspec.Struct):
-    features: tuple[str, ...]
-    classes: tuple[str, ...]
-    roots: bytes
-    nodes: bytes
-    values: bytes
-
-
-class _Body(msgspec.Struct):
-    fault_types: _PackedForest
-
-
-def save_model(path: Path, fault_types: Forest) -> None:
-    """Replaces `path` in one step, so that a reader never sees half a model."""
-    body = msgspec.msgpack.encode(_Body(_pack(fault_types)))
-    draft = path.with_name(f".{path.name}.new")
-    draft.write_bytes(msgspec.msgpack.encode(_Envelope(MODEL_FORMAT, MODEL_VERSION, _checksum(body), body)))
-    draft.replace(path)
-
-
-def load_model(path: Path | None = None) -> Model:
+def load_model(path: Path | None = None, method: str | None = None) -> Model:
+    """The shipped one by default. It is refused if it cannot serve `method`."""
     path = path or SHIPPED_MODEL
     with path.open("rb") as file:
         data = file.read(MAX_MODEL_BYTES + 1)
@@ -61,29 +41,54 @@ def load_model(path: Path | None = None) -> Model:
             )
         if _checksum(envelope.body) != envelope.sha256:
             raise ValueError("its checksum does not match")
-        forest = _unpack(msgspec.msgpack.decode(envelope.body, type=_Body).fault_types)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        model = unpack(envelope.body, envelope.sha256)
+    except (msgspec.DecodeError, ValueError, RecursionError, zlib.error) as error:
         raise RankwatchError(f"{path} is damaged, or is not a rankwatch model: {error}") from error
-    if strangers := sorted({*forest.features} - {*FEATURES} | {*forest.classes} - {*TYPES}):
-        raise RankwatchError(f"{path} needs {strangers[0]!r}, which this release does not know; upgrade rankwatch")
-    return Model(forest, envelope.sha256)
+    if method == "paper" and not any(application.event_labels for application in model.applications.values()):
+        raise RankwatchError(
+            f"the paper's method needs training on the application, and {path.name} has none; "
+            "run `rankwatch campaign` and `rankwatch refresh`, then give --model"
+        )
+    return model
+
+
+def install_model(path: Path, model: Model) -> None:
+    """Keeps the file that was there for `roll_back`."""
+    body = pack(model)
+    data = msgspec.msgpack.encode(_Envelope(MODEL_FORMAT, MODEL_VERSION, _checksum(body), body))
+    if len(data) > MAX_MODEL_BYTES:
+        raise RankwatchError(f"the new model would be over {MAX_MODEL_BYTES >> 20} MiB; train on fewer applications")
+    _replace(_previous(path), (path if path.exists() else SHIPPED_MODEL).read_bytes())
+    _replace(path, data)
+
+
+def roll_back(path: Path) -> None:
+    """Swaps the installed model with the one before it, so a second rollback undoes the first."""
+    previous = _previous(path)
+    if not previous.exists():
+        raise RankwatchError(f"{previous} does not exist, so there is no model to go back to")
+    load_model(previous)
+    installed = path.read_bytes()
+    _replace(path, previous.read_bytes())
+    _replace(previous, installed)
+
+
+def _previous(path: Path) -> Path:
+    return path.with_name(f"{path.name}.previous")
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """A reader sees the old file or the new one, even after a crash."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _checksum(body: bytes) -> str:
     return hashlib.sha256(body).hexdigest()
-
-
-def _pack(forest: Forest) -> _PackedForest:
-    return _PackedForest(
-        forest.features, forest.classes, forest.roots.tobytes(), forest.nodes.tobytes(), forest.values.tobytes()
-    )
-
-
-def _unpack(packed: _PackedForest) -> Forest:
-    return Forest(
-        packed.features,
-        packed.classes,
-        np.frombuffer(packed.roots, "<i4"),
-        np.frombuffer(packed.nodes, NODE),
-        np.frombuffer(packed.values, "<f4").reshape(-1, len(packed.classes)),
-    )

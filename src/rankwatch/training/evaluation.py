@@ -1,25 +1,24 @@
 """Replays recorded runs, and sets the alerts beside their truth."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from joblib import delayed
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from rankwatch.detect.model import Model
+from rankwatch.detect.paper import WindowLabel
 from rankwatch.records.alert import Alert
-from rankwatch.records.text import describe, printable
-from rankwatch.records.truth import read_truth
+from rankwatch.records.errors import RankwatchError
+from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.trace import read_trace
+from rankwatch.records.truth import Injection, read_truth
+from rankwatch.training.fitting import in_parallel
 from rankwatch.training.matching import match, reports_of
 from rankwatch.training.replay import Replay
-from rankwatch.training.scores import RunResult, Score, score
-
-_COLUMNS = {
-    "found": "found",
-    "right_rank": "rank and period",
-    "right_type": "type",
-    "right_culprit": "culprit",
-    "alerts_right": "alerts right",
-    "clean_runs_with_alert": "clean runs alerting",
-}
+from rankwatch.training.scores import RunResult, Score, WindowCounts, score
 
 
 class Stray(Struct, frozen=True):
@@ -33,10 +32,33 @@ class Evaluation(Struct, frozen=True):
     strays: list[Stray]
 
 
-def judge_run(run: Path, model: Model, proc_sampling: bool = True) -> RunResult:
-    truth, replay = read_truth(run), Replay(run, model, proc_sampling)
+def judge_runs(runs: Sequence[Path], model: Model, **changes: Any) -> list[RunResult]:
+    return in_parallel([delayed(judge_run)(run, model, **changes) for run in runs])
+
+
+def judge_run(run: Path, model: Model, **changes: Any) -> RunResult:
+    """With today's default settings and these changes, whatever the run was recorded with."""
+    truth, labels = read_truth(run), list[WindowLabel]()
+    by_paper, application = changes.get("method") == "paper", model.applications.get(truth.application)
+    if by_paper and not (application and application.event_labels):
+        raise RankwatchError(f"the paper's method needs training on {truth.application}; run `rankwatch refresh` on it")
+    replay = Replay(run, model, **asdict(DetectionSettings(host=read_trace(run)[0].settings.host)) | changes)
+    replay.detector.on_window = labels.append
     reports = reports_of(replay)
-    return RunResult(run.name, truth.application, match(truth.faults, reports), reports, replay.watched_seconds)
+    windows = _count_windows(labels, truth.faults if by_paper else [], replay)
+    outcomes = match(truth.faults, reports)
+    return RunResult(run.name, truth.application, outcomes, reports, replay.watched_seconds, windows)
+
+
+def _count_windows(labels: list[WindowLabel], faults: list[Injection], replay: Replay) -> WindowCounts:
+    seconds, offset = replay.detector.settings.window_seconds, (replay.clock.unix_ns - replay.clock.now_ns) * 1e-9
+    truth = {
+        window: (fault.rank, fault.type)
+        for fault in faults
+        for window in range(round((fault.start - offset) / seconds), round((fault.end - offset) / seconds))
+    }
+    right = sum(truth.get(label.window) == (label.rank.rank, label.type) for label in labels)
+    return WindowCounts(len(labels), right, len(truth))
 
 
 def evaluate(results: list[RunResult]) -> Evaluation:
@@ -46,23 +68,3 @@ def evaluate(results: list[RunResult]) -> Evaluation:
         applications={name: score([result for result in results if result.application == name]) for name in names},
         strays=[Stray(result.name, report.alert) for result in results for report in result.strays],
     )
-
-
-def as_text(evaluation: Evaluation) -> str:
-    total = evaluation.all
-    lines = [table([*evaluation.applications.items(), ("all", total)]), "Brackets hold 95% confidence intervals."]
-    if total.median_delay_seconds is not None:
-        lines.append(f"Exactly one alert: {total.one_alert}")
-        lines.append(f"Delay: median {total.median_delay_seconds} s, longest {total.longest_delay_seconds} s")
-    for name, rate in (("Alerts", total.clean_alerts), ("Pages", total.clean_pages)):
-        if rate:
-            lines.append(f"{name} in {rate.hours} clean hours: {rate.count}, or {rate.per_hour} an hour (<{rate.high})")
-    lines += [f"No injected fault in {printable(stray.run)}: {describe(stray.alert)}" for stray in evaluation.strays]
-    return "\n".join(lines)
-
-
-def table(scores: list[tuple[str, Score]]) -> str:
-    rows = [["", *_COLUMNS.values()]]
-    rows += [[printable(name), *(str(getattr(scored, column)) for column in _COLUMNS)] for name, scored in scores]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

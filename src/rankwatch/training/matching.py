@@ -37,7 +37,7 @@ class Outcome:
         alert = self.report.alert if self.report else None
         if not alert or alert.end is None or alert.end - alert.start > 2 * (self.fault.end - self.fault.start):
             return False
-        return alert.rank == self.fault.rank or alert.cpu == self.fault.cpu
+        return alert.rank == self.fault.rank or (alert.rank is None and alert.cpu == self.fault.cpu)
 
     @property
     def right_type(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,12 +19,13 @@ class Replay:
     A trace that was cut short gives all that it holds, with its alerts closed, before the error is raised.
     """
 
-    def __init__(self, run: Path, model: Model, proc_sampling: bool = True) -> None:
+    def __init__(self, run: Path, model: Model, privileged: bool = True, **changes: Any) -> None:
+        """`changes` replace recorded settings. Unless `privileged`, what needs the culprit's uid is hidden."""
         self.header, self._inputs = read_trace(run)
         self.watched_seconds = 0.0
         self.clock = Tick(0, 0, 0)  # the latest
-        settings = self.header.settings
-        self.detector = Detector(replace(settings, proc_sampling=settings.proc_sampling and proc_sampling), model)
+        self.detector = Detector(replace(self.header.settings, **changes), model)
+        self._privileged = privileged
 
     def __iter__(self) -> Iterator[tuple[float, Alert]]:
         for record in self._chosen_inputs():
@@ -37,10 +39,16 @@ class Replay:
     def _chosen_inputs(self) -> Iterator[Input]:
         try:
             for record in self._inputs:
-                if self.detector.settings.proc_sampling:
-                    yield record
-                elif not isinstance(record, Scan):
-                    yield replace(record, samples=b"") if isinstance(record, Tick) else record
+                match record:
+                    case Tick() if not self.detector.settings.proc_sampling:
+                        yield replace(record, samples=b"")
+                    case Scan() if not self.detector.settings.proc_sampling:
+                        continue
+                    case Scan(suspects=suspects) if not self._privileged:
+                        hidden = [replace(one, sockets=None, working_set=None, measuring=False) for one in suspects]
+                        yield replace(record, suspects=hidden)
+                    case _:
+                        yield record
         except TraceCutShortError:
             yield Stop()
             raise

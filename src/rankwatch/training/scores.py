@@ -1,13 +1,23 @@
 """The paper's measures, with counts and 95% confidence intervals."""
 
+import itertools
 import statistics
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 from scipy.stats import binomtest, chi2
 
 from rankwatch.training.matching import Outcome, Report
+
+
+@dataclass(frozen=True, slots=True)
+class WindowCounts:
+    """Under the paper's method. A label is right if a fault of its type was then on its rank."""
+
+    labelled: int
+    right: int
+    faulty: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +27,7 @@ class RunResult:
     outcomes: list[Outcome]
     reports: list[Report]
     watched_seconds: float
+    windows: WindowCounts = field(default_factory=lambda: WindowCounts(0, 0, 0))
 
     @property
     def strays(self) -> list[Report]:
@@ -47,6 +58,15 @@ class Rate(Struct, frozen=True):
     high: float
 
 
+class Calibration(Struct, frozen=True):
+    """How often the type was right, among the alerts with a confidence from `low` to below `high`."""
+
+    low: float
+    high: float
+    mean_confidence: float
+    right_type: Share
+
+
 class Score(Struct, frozen=True):
     found: Share
     right_rank: Share
@@ -59,14 +79,22 @@ class Score(Struct, frozen=True):
     clean_pages: Rate | None
     median_delay_seconds: float | None
     longest_delay_seconds: float | None
+    window_precision: Share
+    window_recall: Share
+    unknown_type: Share
+    calibration: list[Calibration]
 
 
 def share(hits: Iterable[object]) -> Share:
     flags = [bool(hit) for hit in hits]
-    if not flags:
+    return share_of(sum(flags), len(flags))
+
+
+def share_of(count: int, of: int) -> Share:
+    if not of:
         return Share(0, 0, 0.0, 1.0)
-    interval = binomtest(sum(flags), len(flags)).proportion_ci(method="wilson")
-    return Share(sum(flags), len(flags), round(float(interval.low), 4), round(float(interval.high), 4))
+    interval = binomtest(count, of).proportion_ci(method="wilson")
+    return Share(count, of, round(float(interval.low), 4), round(float(interval.high), 4))
 
 
 def rate(count: int, hours: float) -> Rate | None:
@@ -85,6 +113,7 @@ def score(runs: Sequence[RunResult]) -> Score:
     delays = [delay for outcome in outcomes if (delay := outcome.delay_seconds) is not None]
     clean_alerts = [report.alert for run in clean for report in run.reports]
     clean_hours = sum(run.watched_seconds for run in clean) / 3600
+    right_windows = sum(run.windows.right for run in runs)
     return Score(
         found=share(outcome.found for outcome in outcomes),
         right_rank=share(outcome.right_rank for outcome in outcomes),
@@ -97,4 +126,18 @@ def score(runs: Sequence[RunResult]) -> Score:
         clean_pages=rate(sum(alert.severity == "page" for alert in clean_alerts), clean_hours),
         median_delay_seconds=round(statistics.median(delays), 2) if delays else None,
         longest_delay_seconds=round(max(delays), 2) if delays else None,
+        window_precision=share_of(right_windows, sum(run.windows.labelled for run in runs)),
+        window_recall=share_of(right_windows, sum(run.windows.faulty for run in runs)),
+        unknown_type=share(outcome.report.alert.type == "unknown" for outcome in outcomes if outcome.report),
+        calibration=list(_calibration(outcomes)),
     )
+
+
+def _calibration(outcomes: list[Outcome]) -> Iterator[Calibration]:
+    typed = [
+        (o.report.alert.confidence, o.right_type) for o in outcomes if o.report and o.report.alert.type != "unknown"
+    ]
+    for low, high in itertools.pairwise((0, 0.8, 0.95, 1.01)):
+        if within := [(confidence, right) for confidence, right in typed if low <= confidence < high]:
+            confidences, rights = zip(*within, strict=True)
+            yield Calibration(low, min(high, 1), round(statistics.mean(confidences), 2), share(rights))

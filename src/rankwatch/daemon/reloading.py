@@ -1,0 +1,57 @@
+"""Picks up a model file that has been replaced."""
+
+import queue
+import threading
+from pathlib import Path
+
+import structlog
+
+from rankwatch.detect.model import Model
+from rankwatch.records.errors import RankwatchError
+from rankwatch.store.models import load_model
+
+_CHECK_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+class ModelFile:
+    """It is watched on a thread, because a shared folder can hang."""
+
+    def __init__(self, path: Path | None, method: str) -> None:
+        self._path = path
+        self._method = method
+        self._loaded: queue.SimpleQueue[Model] = queue.SimpleQueue()
+        self._closed = threading.Event()
+        self._stamp = self._read_stamp()
+        self._model = load_model(path, method)
+        self.refusals = 0
+        if path:
+            threading.Thread(target=self._watch, name="model", daemon=True).start()
+
+    def current(self) -> Model:
+        """The last one that was sound."""
+        while not self._loaded.empty():
+            self._model = self._loaded.get()
+            log.info("model_loaded", path=str(self._path), checksum=self._model.checksum)
+        return self._model
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_CHECK_SECONDS):
+            if (stamp := self._read_stamp()) != self._stamp:
+                self._stamp = stamp
+                try:
+                    self._loaded.put(load_model(self._path, self._method))
+                except (RankwatchError, OSError) as error:
+                    self.refusals += 1
+                    log.error("model_refused", reason=str(error))
+
+    def _read_stamp(self) -> tuple[int, ...]:
+        try:
+            status = self._path.stat() if self._path else None
+        except OSError:
+            return ()
+        return (status.st_ino, status.st_size, status.st_ctime_ns) if status else ()

@@ -1,0 +1,83 @@
+"""Events as the paper's classifiers see them: a context and a row of observables each."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankwatch.detect.forest import Forest
+from rankwatch.records.wire import Batch
+
+SOFTWARE_OBSERVABLES = ("seconds", "off_cpu_seconds", "context_switches", "page_faults")
+FAULT_TYPES = ("cpu", "mem", "sock")
+LABELS = ("no fault", *(f"{where} process {kind}" for where in ("this", "other") for kind in FAULT_TYPES))
+NO_FAULT, FIRST_THIS, FIRST_OTHER = 0, 1, 4
+SECONDS, OFF_CPU = 0, 1
+
+_OWN_READING_SECONDS = 250e-6
+_MISSING = -1.0  # scikit-learn's boosting takes no NaN, and no observable is negative
+
+
+@dataclass(frozen=True, slots=True)
+class Observations:
+    ends: NDArray[np.float64]  # seconds on the monotonic clock
+    context_ids: NDArray[np.uint64]
+    values: NDArray[np.float32]  # (events, software observables and counters); a counter that was not read is NaN
+
+
+def observe(batch: Batch) -> Observations:
+    seconds, readings = batch.events["seconds"], batch.readings
+    at, counters = readings["event"], len(batch.message.counters)
+    values = np.zeros((len(seconds), len(SOFTWARE_OBSERVABLES) + counters), np.float32)
+    values[:, SECONDS] = seconds
+    values[:, len(SOFTWARE_OBSERVABLES) :] = np.nan
+    # A reading also covers the short events before its own. A long event is where a preemption must have been.
+    share = np.minimum(seconds[at] / np.maximum(readings["span_seconds"], 1e-9), 1)
+    software_share = np.where(seconds[at] >= _OWN_READING_SECONDS, 1, share)
+    values[at, OFF_CPU] = software_share * readings["off_cpu_seconds"]
+    values[at, 2] = software_share * (readings["voluntary_switches"] + readings["involuntary_switches"])
+    values[at, 3] = software_share * (readings["minor_faults"] + readings["major_faults"])
+    values[at, len(SOFTWARE_OBSERVABLES) :] = share[:, np.newaxis] * readings["counters"][:, :counters]
+    ends = batch.message.start_ns * 1e-9 + np.cumsum(seconds, dtype=np.float64)
+    return Observations(ends, batch.contexts["id"][batch.events["context"]], values)
+
+
+def relative(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Everything but the time itself, divided by the time."""
+    return np.hstack([values[:, :1], values[:, 1:] / np.maximum(values[:, :1], 1e-9)])
+
+
+def context_numbers(known_ids: NDArray[np.uint64], ids: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """The place of each id among the sorted `known_ids`, or -1."""
+    at = np.minimum(np.searchsorted(known_ids, ids), len(known_ids) - 1)
+    return np.where(known_ids[at] == ids, at, -1)
+
+
+def feature_rows(contexts: NDArray[np.int64], *columns: NDArray[np.float32]) -> NDArray[np.float32]:
+    rows = np.column_stack([contexts.astype(np.float32), *columns]).astype(np.float32, copy=False)
+    rows[~np.isfinite(rows)] = _MISSING
+    return rows
+
+
+def classify(trees: Forest, rows: NDArray[np.float32]) -> NDArray[np.int64]:
+    """Indexes into LABELS. A context that training never saw is no fault."""
+    labels = np.array([LABELS.index(name) for name in trees.classes])[trees.predict_rows(rows).argmax(axis=1)]
+    return np.where(rows[:, 0] < 0, NO_FAULT, labels)
+
+
+class EventLabeller(Protocol):
+    def label(self, observations: Observations) -> NDArray[np.int64]:
+        """An index into LABELS for each event."""
+
+
+@dataclass(frozen=True, slots=True)
+class RelativeLabeller:
+    """The paper's final model, Abnorm Filtered Relative. Abnormality only chose its training events."""
+
+    context_ids: NDArray[np.uint64]
+    trees: Forest
+
+    def label(self, observations: Observations) -> NDArray[np.int64]:
+        contexts = context_numbers(self.context_ids, observations.context_ids)
+        return classify(self.trees, feature_rows(contexts, relative(observations.values)))

@@ -1,0 +1,90 @@
+"""A model as the plain maps and arrays that its file holds. Unpacking raises ValueError at anything unsound."""
+
+import zlib
+
+import msgspec
+import numpy as np
+
+from rankwatch.detect.evidence import FEATURES
+from rankwatch.detect.forest import NODE, Forest
+from rankwatch.detect.histograms import LEARNT, MAX_CONTEXTS
+from rankwatch.detect.model import Application, Example, Model
+from rankwatch.detect.observations import LABELS, SOFTWARE_OBSERVABLES, RelativeLabeller
+from rankwatch.records.alert import TYPES
+
+
+class _Forest(msgspec.Struct):
+    features: tuple[str, ...]
+    classes: tuple[str, ...]
+    roots: bytes
+    nodes: bytes
+    values: bytes
+
+
+class _Labeller(msgspec.Struct):
+    context_ids: bytes
+    trees: _Forest
+
+
+class _Application(msgspec.Struct):
+    counters: tuple[str, ...]
+    baseline: bytes  # deflated, as nearly all of its buckets are empty
+    event_labels: _Labeller | None
+
+
+class _Body(msgspec.Struct):
+    fault_types: _Forest
+    applications: dict[str, _Application] = {}
+    examples: dict[str, list[Example]] = {}
+
+
+def pack(model: Model) -> bytes:
+    assert isinstance(model.fault_types, Forest)
+    applications = {name: _pack_application(application) for name, application in model.applications.items()}
+    return msgspec.msgpack.encode(_Body(_pack_forest(model.fault_types), applications, dict(model.examples)))
+
+
+def unpack(packed: bytes, checksum: str) -> Model:
+    body = msgspec.msgpack.decode(packed, type=_Body)
+    fault_types = _unpack_forest(body.fault_types, TYPES)
+    if strangers := sorted({*fault_types.features} - {*FEATURES}):
+        raise ValueError(f"it needs {strangers[0]!r}, which this release does not know")
+    applications = {name: _unpack_application(name, application) for name, application in body.applications.items()}
+    return Model(fault_types, checksum, applications, body.examples)
+
+
+def _pack_application(application: Application) -> _Application:
+    labeller = None
+    if isinstance(labels := application.event_labels, RelativeLabeller):
+        labeller = _Labeller(labels.context_ids.tobytes(), _pack_forest(labels.trees))
+    return _Application(application.counters, zlib.compress(application.baseline.tobytes()), labeller)
+
+
+def _unpack_application(name: str, packed: _Application) -> Application:
+    baseline = np.frombuffer(zlib.decompressobj().decompress(packed.baseline, MAX_CONTEXTS * LEARNT.itemsize), LEARNT)
+    if not len(baseline) or not all((baseline[field] >= 0).all() for field in ("events", "seconds", "weights")):
+        raise ValueError(f"the baseline of {name} is unsound")
+    labeller = None
+    if labels := packed.event_labels:
+        labeller = RelativeLabeller(np.frombuffer(labels.context_ids, "<u8"), _unpack_forest(labels.trees, LABELS))
+        observables = ("context", *SOFTWARE_OBSERVABLES, *packed.counters)
+        if not len(labeller.context_ids) or labeller.trees.features != observables:
+            raise ValueError(f"the event classifier of {name} is unsound")
+    return Application(name, packed.counters, baseline, labeller)
+
+
+def _pack_forest(forest: Forest) -> _Forest:
+    arrays = (forest.roots, forest.nodes, forest.values)
+    return _Forest(forest.features, forest.classes, *(array.tobytes() for array in arrays))
+
+
+def _unpack_forest(packed: _Forest, known_classes: tuple[str, ...]) -> Forest:
+    if strangers := sorted({*packed.classes} - {*known_classes}):
+        raise ValueError(f"it gives {strangers[0]!r}, which this release does not know")
+    return Forest(
+        packed.features,
+        packed.classes,
+        np.frombuffer(packed.roots, "<i4"),
+        np.frombuffer(packed.nodes, NODE),
+        np.frombuffer(packed.values, "<f4").reshape(-1, len(packed.classes)),
+    )

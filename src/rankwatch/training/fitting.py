@@ -1,0 +1,75 @@
+"""From recorded runs to a model."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from joblib import Parallel, delayed
+
+from rankwatch.detect.histograms import Baseline
+from rankwatch.detect.jobs import Job
+from rankwatch.detect.model import Application, Example, Model
+from rankwatch.records.errors import RankwatchError
+from rankwatch.records.truth import read_truth
+from rankwatch.records.wire import Batch
+from rankwatch.training.fault_types import Witness, fit_fault_types
+from rankwatch.training.labelling import training_sets
+from rankwatch.training.paper_models import fit_final_model
+from rankwatch.training.replay import Replay
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """How the paper's event classifier is fitted."""
+
+    classifier: str = "logit-boost"
+    threshold: str = "robust"
+
+
+def by_application(runs: Sequence[Path]) -> dict[str, list[Path]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[read_truth(run).application].append(run)
+    return dict(groups)
+
+
+def fit_model(runs: Sequence[Path], base: Model, recipe: Recipe | None) -> Model:
+    """`base`, with these runs' applications learnt anew. Without a recipe, only the faults' types are learnt."""
+    groups = by_application(runs)
+    fitted = in_parallel([delayed(learn_application)(name, group, recipe) for name, group in groups.items()])
+    examples = {**base.examples, **{application.name: found for application, found in fitted}}
+    applications = {**base.applications, **{application.name: application for application, _ in fitted if recipe}}
+    fault_types = fit_fault_types(example for name in sorted(examples) for example in examples[name])
+    return Model(fault_types, "", applications, examples)
+
+
+def in_parallel(tasks: list[Any]) -> list[Any]:
+    """A worker takes seconds to start, which a few tasks do not repay."""
+    return list(Parallel(n_jobs=-1 if len(tasks) > 4 else 1)(tasks))
+
+
+def learn_application(name: str, runs: list[Path], recipe: Recipe | None) -> tuple[Application, list[Example]]:
+    baseline, examples, counters = Baseline(), [], set[tuple[str, ...]]()
+    for run in runs:
+        witness, jobs = Witness(), dict[Job, tuple[str, ...]]()
+
+        def note(job: Job, batch: Batch, _scores: object, jobs: dict[Job, tuple[str, ...]] = jobs) -> None:
+            jobs.setdefault(job, tuple(batch.message.counters))
+
+        replay = Replay(run, Model(witness))
+        replay.detector.on_scored = note
+        examples += witness.examples(list(replay), read_truth(run).faults)
+        counters.update(jobs.values())
+        for job in jobs:
+            baseline.add(job.baseline.learnt())
+    if len(counters) != 1:
+        raise RankwatchError(
+            f"the runs of {name} must all count the same, and they have the counters {sorted(counters)}"
+        )
+    application = Application(name, counters.pop(), baseline.learnt(), None)
+    if recipe and any(read_truth(run).faults for run in runs):
+        sets = training_sets(runs, application.counters, recipe.threshold)
+        application = replace(application, event_labels=fit_final_model(sets, application.counters, recipe.classifier))
+    return application, examples

@@ -1,0 +1,80 @@
+"""The paper's vote and clustering, with a classifier that says what the test wants."""
+
+import math
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from rankwatch.detect.histograms import Baseline
+from rankwatch.detect.model import Application
+from rankwatch.detect.observations import LABELS, observe, relative
+from rankwatch.records.profile import JobEnd
+from rankwatch.records.wire import decode_batch
+from rigs.scenes import CONTEXTS, EPOCH, FakeRank, Scene, batch, period, reading
+
+
+def trained(scene, labeller=None, contexts=CONTEXTS, counters=()):
+    baseline = Baseline()
+    baseline.rows_of(contexts)
+    application = Application("solver", counters, baseline.learnt(), labeller)
+    scene.detector.model = replace(scene.detector.model, applications={"solver": application})
+    return scene
+
+
+def alerts_for(*spells):
+    """A spell is (rank, label, start, end, the share of that rank's events that get the label)."""
+    turn = iter(range(10**6))
+
+    def label(seen):
+        rank, middles = next(turn) % 2, seen.ends - seen.values[:, 0] / 2 - EPOCH
+        labels = np.zeros(len(middles), np.int64)
+        inside_a_window = abs(middles % 0.05 - 0.025) < 0.015
+        for victim, name, start, end, share in spells:
+            chosen = np.flatnonzero((middles > start) & (middles < end) & inside_a_window & (rank == victim))
+            labels[chosen[:: round(1 / share)]] = LABELS.index(name)
+        return labels
+
+    scene = trained(Scene(settings={"method": "paper"}), SimpleNamespace(label=label)).run(5)
+    assert [alert.state for alert in scene.alerts] == ["open", "closed"] * len(scene.closed)
+    return [(alert.rank, alert.type, period(alert)) for alert in scene.closed]
+
+
+def test_labels_less_than_tau_apart_are_one_fault():
+    spells = [(1, "this process mem", start, start + 0.2, 1) for start in (1, 1.6, 2.5)]
+    assert alerts_for(*spells) == [(1, "mem", (1, 1.8)), (1, "mem", (2.5, 2.7))]
+
+
+def test_other_process_labels_and_a_lone_window_are_no_fault():
+    assert alerts_for((0, "other process cpu", 1, 2, 1), (1, "this process cpu", 3, 3.05, 1)) == []
+
+
+def test_the_commonest_type_and_the_rank_with_most_labels_win_the_window():
+    assert alerts_for((0, "this process sock", 1, 2, 0.34), (1, "this process cpu", 1, 2, 1)) == [(1, "cpu", (1, 2))]
+
+
+def test_another_type_splits_a_fault():
+    spells = (1, "this process cpu", 1, 2, 1), (1, "this process mem", 1.5, 1.55, 1)
+    assert alerts_for(*spells) == [(1, "cpu", (1, 1.5)), (1, "cpu", (1.55, 2))]
+
+
+def test_observations_are_each_events_own_and_a_missing_counter_is_not_zero():
+    readings = [reading(1, 0.004, 0.002, 0, 1, (400, *[math.nan] * 3))]
+    values = observe(decode_batch(batch([(0, 0.001), (1, 0.003)], readings, counters=["PAPI_TOT_INS"]))).values
+    np.testing.assert_allclose(values, [[0.001, 0, 0, 0, math.nan], [0.003, 0.002, 1, 0, 300]], rtol=1e-6)
+    np.testing.assert_allclose(relative(values)[1], [0.003, 2 / 3, 1000 / 3, 0, 100_000], rtol=1e-6)
+
+
+def test_a_trained_application_needs_no_warm_up():
+    assert Scene(proc=False).run(0.5).hit([1], 1).run(1).alerts == []
+    assert [period(alert) for alert in trained(Scene(proc=False)).run(0.5).hit([1], 1).run(1).closed] == [(0.5, 1.5)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "chosen"), [({}, "solver"), ({"contexts": CONTEXTS[:1]}, None), ({"counters": ("PAPI_L1_DCA",)}, None)]
+)
+def test_a_job_gets_the_model_that_knows_its_contexts_and_counters(changes, chosen):
+    scene = trained(Scene([]), **changes)
+    scene.feed(FakeRank(0, 100, 0).send(0, finalized=True, last=True))
+    assert [end.application for end in scene.run(1).of_kind(JobEnd)] == [chosen]
