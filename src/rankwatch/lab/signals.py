@@ -1,8 +1,8 @@
 """Gives a job each signal that `run` gets, exactly once.
 
-A terminal, `timeout` or a scheduler signals a whole process group, so the job has had that one already, and mpirun takes
-a second as an order to skip its clean-up. Nothing in a signal says whom else it went to. So a small shell waits in the
-same group as a witness: if it was signalled too, then so was the job.
+A terminal, `timeout` or a scheduler signals a whole process group, so the job has had that one already, and mpirun
+takes a second as an order to skip its clean-up. Nothing in a signal says whom else it went to. So a small shell waits
+in the same group as a witness: if it was signalled too, then so was the job.
 """
 
 import signal
