@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -77,7 +78,8 @@ sys.exit(2 if signal.sigtimedwait([int(sys.argv[1])], 0.7) else 42)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_reaches_the_job_once(number, send):
     command = [*RANKWATCH, "run", "--", sys.executable, "-c", COUNT_SIGNALS, f"{number:d}"]
-    with subprocess.Popen(command, stdin=-1, stdout=-1, bufsize=0, start_new_session=True) as run:
+    heeding = partial(signal.signal, number, signal.SIG_DFL)  # a shell has its background jobs ignore SIGINT
+    with subprocess.Popen(command, stdin=-1, stdout=-1, bufsize=0, start_new_session=True, preexec_fn=heeding) as run:
         wait_until(lambda: relay_is_ready(run.pid))
         run.stdin.write(b"\n")
         run.stdout.readline()
