@@ -1,4 +1,4 @@
-# `make demo` and `make test` install what they need on Debian or Ubuntu. Elsewhere, bring your own and add APT=no.
+# `make demo` and `make test` install what they need on Debian. Elsewhere, bring your own and add APT=no.
 PYTHON ?= python3
 APT ?= yes
 BIN := .venv/bin

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Records one part of the accuracy campaign for one application, into FOLDER/PART. Run it on an idle node.
 # usage: accuracy.sh FOLDER PART NAME COMMAND...
-# The `programs` part needs gzip, bzip2, xz, g++, perl, awk, node, iperf3, socat and OpenBSD's nc.
+# The `programs` part needs bc, tcl, jq, zstd, lz4, gcc, iperf and ncat.
 set -eu
 output=$1/$2 part=$2 name=$3
 shift 3
@@ -14,23 +14,24 @@ thread) rankwatch campaign --faults known,unknown --inject thread --runs 1 --fau
 clean) rankwatch campaign --runs 0 --clean-runs "${CLEAN_RUNS:-12}" --clean-seconds 30 "$@" ;;
 programs)
     seq 1 6000000 >numbers.txt
-    echo '#include <regex>
-bool f(std::string s) { return std::regex_match(s, std::regex(s)); }' >regex.cpp
+    seq 1 4000 | sed 's/.*/int f&(int x) { int s = 0; while (x--) s += x * & ^ s; return s; }/' >many.c
+    echo 'scale = 9000; 4 * a(1)' >pi.bc
+    echo 'while 1 { incr n }' >loop.tcl
     rankwatch campaign --runs 1 --faults-per-run 12 --gap 2 \
-        --program 'cpu:gzip -9 -c numbers.txt' \
-        --program 'cpu:md5sum /dev/zero' \
-        --program 'cpu:perl -e "1 while 1"' \
-        --program 'cpu:awk "BEGIN { while (1) x += sin(x) }"' \
-        --program 'cpu:node -e "for (;;);"' \
-        --program 'mem:xz -6 -c numbers.txt' \
-        --program 'mem:bzip2 -9 -c numbers.txt' \
-        --program 'mem:g++ -O2 -pipe -S -o - regex.cpp' \
-        --program "mem:perl -e '\$h{int rand 1e6}++ while 1'" \
-        --program 'sock:sh -c "iperf3 -s -B 127.0.0.1 -p 45201 & sleep 0.02; until iperf3 -c 127.0.0.1 -p 45201; do :; done"' \
-        --program 'sock:sh -c "socat -u ABSTRACT-LISTEN:rankwatch /dev/null & socat -u /dev/zero ABSTRACT-CONNECT:rankwatch,retry=99,interval=0.01"' \
-        --program 'sock:sh -c "nc -dl 127.0.0.1 45202 & until nc 127.0.0.1 45202 </dev/zero; do :; done"' \
+        --program 'cpu:sha1sum /dev/zero' \
+        --program 'cpu:base64 /dev/zero' \
+        --program 'cpu:bc -l pi.bc' \
+        --program 'cpu:tclsh loop.tcl' \
+        --program 'cpu:jq -n "last(range(1e12))"' \
+        --program 'mem:zstd -19 -c numbers.txt' \
+        --program 'mem:lz4 -12 -B7 -c numbers.txt' \
+        --program 'mem:sort -R --parallel=1 numbers.txt' \
+        --program 'mem:gcc -O2 -pipe -S -o - many.c' \
+        --program 'sock:sh -c "iperf -s -B 127.0.0.1 -p 25201 & while :; do iperf -c 127.0.0.1 -p 25201; done"' \
+        --program 'sock:sh -c "ncat --recv-only -l 127.0.0.1 25202 & until ncat 127.0.0.1 25202 </dev/zero; do :; done"' \
+        --program 'sock:sh -c "rm -f s; ncat --recv-only -lU s & until ncat -U s </dev/zero; do :; done"' \
         "$@"
-    rm numbers.txt regex.cpp
+    rm -f numbers.txt many.c pi.bc loop.tcl s
     ;;
 *) echo "accuracy.sh: PART is training, known, unknown, thread, programs or clean" >&2 && exit 2 ;;
 esac

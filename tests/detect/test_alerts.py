@@ -67,6 +67,12 @@ def test_bursts_further_apart_than_tau_are_two_faults(gap, periods):
     assert [period(alert) for alert in scene.closed] == periods
 
 
+def test_a_core_is_scanned_between_the_bursts_of_a_fault_and_not_after_it():
+    scene = Scene().run(1).hit([1], 0.3).run(0.2)
+    assert scene.detector.contended_cpus() == {1}
+    assert scene.run(1).detector.contended_cpus() == set()
+
+
 def test_one_culprit_on_two_ranks_is_one_alert():
     opened, closed = Scene().run(1).hit([0, 1], 1).run(1).alerts
     assert opened.ranks == closed.ranks == [0, 1]

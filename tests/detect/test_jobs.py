@@ -1,5 +1,6 @@
 """Runs, their profiles, and what one sender can do to another."""
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -90,6 +91,14 @@ def test_cumulative_drops_are_counted_once():
     for dropped in (0, 40, 40, 100):
         scene.feed(rank.send(0, dropped=dropped))
     assert scene.detector.tally.events_dropped == 100
+
+
+def test_a_job_that_claims_huge_totals_can_still_be_published():
+    scene = Scene([])
+    for thread in range(3):
+        scene.feed(FakeRank(0, 100, 0).send(0, thread=thread, totals=b"\xff" * 24, dropped=2**63 - 1, finalized=True))
+    (end,) = scene.run(1).of_kind(JobEnd)
+    assert msgspec.msgpack.decode(msgspec.msgpack.encode(end))["profile"]["calls"]["MPI_Send"]["count"] == 2**64 - 1
 
 
 def test_one_user_cannot_speak_for_anothers_job():

@@ -3,6 +3,7 @@ from collections import Counter
 from rankwatch.lab.campaign import Campaign
 from rankwatch.lab.injection import Fault
 from rankwatch.lab.toolchain import SOLVER_SOURCE
+from rankwatch.node import procfs
 from rankwatch.records.truth import read_truth
 from rankwatch.store.models import load_model
 from rankwatch.training.evaluation import judge_run
@@ -25,7 +26,9 @@ def test_a_campaign_records_the_truth_and_redoes_only_what_was_interrupted(tmp_p
     (run / "trace.msgpack.gz").write_text("left by an interrupt")
     flags = ["--faults", "CPU_mmm", "--program", "cpu:sha256sum /dev/zero", "--runs", 1, "--faults-per-run", 2]
     command = ["campaign", "-o", run.parent, *flags, "--gap", 0.1, "--seconds", 0.2, "--"]
-    assert rankwatch(*command, *OPEN_MPI.launch(solver, 100)).stdout == f"{run}\n"
+    script = ["sh", "-c", '"$@" & echo $! >pid; wait', "sh", *OPEN_MPI.launch(solver, 100)]
+    assert rankwatch(*command, *script, cwd=tmp_path).stdout == f"{run}\n"
+    assert not procfs.is_running(int((tmp_path / "pid").read_text()))
     first, second = read_truth(run).faults
     assert {first.name, second.name} == {"CPU_mmm", "sha256sum /dev/zero"}
     assert first.start + 0.19 < first.end < second.start

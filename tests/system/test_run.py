@@ -103,6 +103,11 @@ def test_a_full_disk_stops_the_watching_and_not_the_job(habits):
     assert "No space left on device" in result.stderr
 
 
+@pytest.mark.long
+def test_the_demo_passes_ten_times_in_a_row():
+    assert [rankwatch("demo").returncode for _ in range(10)] == [0] * 10
+
+
 def test_the_demo_passes(mpi):
     result = rankwatch("demo", "--mpirun", f"mpirun.{mpi.name}")
     assert result.returncode == 0, result.stdout + result.stderr

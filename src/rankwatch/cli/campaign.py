@@ -9,6 +9,7 @@ example:
 
 import re
 import shlex
+import signal
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
@@ -93,5 +94,6 @@ def run(options: Namespace) -> None:
         share=options.shard or _shard_of_array_task(options.environment),
     )
     configure_logs()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the job is stopped too
     for folder in record_campaign(campaign, options.output, options.environment, load_model()):
         print(folder)

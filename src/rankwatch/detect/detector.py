@@ -93,9 +93,11 @@ class Detector:
         return (rank for job in self.jobs.values() for rank in job.ranks.values() if not rank.left)
 
     def contended_cpus(self) -> frozenset[int]:
-        """The cores that should be scanned for a culprit."""
-        states = self._lanes.states
-        return frozenset(states["cpu"][states["contended"]].tolist())
+        """The cores that should be scanned for a culprit. One that works in bursts is only caught by looking on."""
+        if not self.settings.proc_sampling:
+            return frozenset()
+        states, in_a_period = self._lanes.states, self._lanes.periods["state"] != NONE
+        return frozenset(states["cpu"][states["contended"] | in_a_period].tolist())
 
     def open_alerts(self) -> list[Alert]:
         return [alert for job, own in self._alerts.items() for alert in self._papers.get(job, own).open_alerts()]

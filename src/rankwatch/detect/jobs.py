@@ -7,7 +7,7 @@ import numpy as np
 
 from rankwatch.detect.histograms import Baseline
 from rankwatch.records.inputs import Suspect
-from rankwatch.records.profile import CallTotal, JobEnd, Profile, add_calls
+from rankwatch.records.profile import MAX_COUNT, CallTotal, JobEnd, Profile, add_calls
 from rankwatch.records.wire import TOTAL, Batch
 
 _LATE_RANK_NS = 300_000_000
@@ -112,6 +112,6 @@ class Job:
             faults=self.faults,
             lost_seconds=round(self.lost_seconds, 3),
             events=self.events,
-            events_dropped=self.events_dropped,
+            events_dropped=min(self.events_dropped, MAX_COUNT),
             profile=self.profile(),
         )

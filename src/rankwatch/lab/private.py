@@ -28,8 +28,9 @@ class PrivateDaemon:
     def launch(
         self, command: Sequence[str], environment: Mapping[str, str], output: IO[Any] | None = None
     ) -> "subprocess.Popen[bytes]":
-        """Without `output`, the job gets all of our caller's streams."""
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output} if output else {}
+        """With `output`, the job gets a process group of its own. Without, it shares our caller's, and its streams."""
+        apart = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, "process_group": 0}
+        streams: dict[str, Any] = apart if output else {}
         environment = _put_first(environment, "ASAN_OPTIONS", "verify_asan_link_order=0")
         environment = self.preloading(SHIM, environment) | {"RANKWATCH_SOCKET": str(self.folder / "socket")}
         try:

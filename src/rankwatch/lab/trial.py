@@ -1,10 +1,14 @@
 """One job under a private daemon, with faults injected on a schedule."""
 
+import os
 import random
+import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -64,12 +68,25 @@ def run_trial(
                         schedule = pool.submit(_inject_all, plan, ranks, daemon.folder, job_over)
                 if schedule and schedule.done() and not stopped and (plan.stop_after_seconds or schedule.exception()):
                     stopped = True
-                    job.terminate()
+                    with suppress(ProcessLookupError):
+                        os.killpg(job.pid, signal.SIGTERM)
         finally:
             job_over.set()
-            job.terminate()
-            job.wait()
+            _end_group(job, asked=stopped)
     return Trial(schedule.result() if schedule else [], messages, bool(schedule), None if stopped else job.returncode)
+
+
+def _end_group(job: "subprocess.Popen[bytes]", asked: bool) -> None:
+    """The job may be a script, and an mpirun that outlived it would spoil the next run."""
+    with suppress(ProcessLookupError):
+        if not asked:
+            os.killpg(job.pid, signal.SIGTERM)
+        for _ in range(50):
+            job.poll()
+            os.killpg(job.pid, 0)
+            time.sleep(0.1)
+        os.killpg(job.pid, signal.SIGKILL)
+    job.wait()
 
 
 def _inject_all(plan: Plan, ranks: list[tuple[int, int]], folder: Path, job_over: threading.Event) -> list[Injection]:
@@ -77,9 +94,8 @@ def _inject_all(plan: Plan, ranks: list[tuple[int, int]], folder: Path, job_over
     for index, fault in enumerate(plan.faults):
         rank, pid = chance.choice(ranks)
         # Without jitter, every fault would start at the same point between two ticks.
-        if job_over.wait(
-            (plan.gap_seconds if index else _FIRST_GAP_SECONDS) + chance.uniform(0, 0.1)
-        ) or not procfs.is_running(pid):
+        pause = (plan.gap_seconds if index else _FIRST_GAP_SECONDS) + chance.uniform(0, 0.1)
+        if job_over.wait(pause) or not procfs.is_running(pid):
             break
         injections.append(inject(fault, plan.fault_seconds, rank, pid, folder))
     job_over.wait(plan.stop_after_seconds or 0)

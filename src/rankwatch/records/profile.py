@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+MAX_COUNT = 2**64 - 1  # msgpack holds no more, and a sum of what senders claim could be
+
 
 class CallTotal(Struct, frozen=True):
     count: int
@@ -44,5 +46,6 @@ def add_calls(totals: Iterable[tuple[str, CallTotal]]) -> dict[str, CallTotal]:
     sums: dict[str, CallTotal] = {}
     for name, total in totals:
         so_far = sums.get(name, CallTotal(0, 0.0, 0))
-        sums[name] = CallTotal(so_far.count + total.count, so_far.seconds + total.seconds, so_far.bytes + total.bytes)
+        count, size = min(so_far.count + total.count, MAX_COUNT), min(so_far.bytes + total.bytes, MAX_COUNT)
+        sums[name] = CallTotal(count, so_far.seconds + total.seconds, size)
     return dict(sorted(sums.items()))

@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
@@ -17,7 +17,8 @@ from rankwatch.records.truth import Injection
 from rankwatch.training.matching import match, reports_of
 from rankwatch.training.trees import export_trees
 
-# Each example is also learnt as a daemon with less to go on would see it, so that its confidence is honest there too.
+_CROSSES = 6
+_MEMORY_FEATURES = ("resident_bytes", "anonymous_working_set", "working_set")
 _HIDDEN_IN_VIEWS = (
     (),
     PRIVILEGED_FEATURES,
@@ -47,17 +48,35 @@ class Witness:
         return [(features, types[alert.id]) for (_, alert), features in asked if alert.id in types]
 
 
-def fit_fault_types(examples: Iterable[Example]) -> Forest:
-    chance, rows, labels = random.Random(0), [], []
+def fit_fault_types(examples: Sequence[Example]) -> Forest:
+    if len({kind for _, kind in examples}) < 2:
+        raise RankwatchError("the runs hold detected faults of fewer than two types; record more with `campaign`")
+    chance = random.Random(0)
+    seen, labels = zip(*_views(examples, chance), *_crosses(examples, chance), strict=True)
+    rows = np.array([[features.get(name, math.nan) for name in FEATURES] for features in seen], np.float32)
+    forest = RandomForestClassifier(
+        n_estimators=100, min_samples_leaf=10, max_features=0.5, class_weight="balanced", random_state=0, n_jobs=-1
+    )
+    return export_trees(forest.fit(rows, labels), FEATURES)
+
+
+def _views(examples: Sequence[Example], chance: random.Random) -> Iterator[Example]:
+    """Each example also as a daemon with less to go on would see it, so that its confidence is honest there too."""
     for features, kind in examples:
         # A program may hold any amount of memory that it does not touch, so resident size is only an upper bound.
         hoarding = features | {"resident_bytes": features.get("resident_bytes", math.nan) * 1000 ** chance.random()}
         for seen, hidden in itertools.product((features, hoarding), _HIDDEN_IN_VIEWS):
-            rows.append([math.nan if name in hidden else seen.get(name, math.nan) for name in FEATURES])
-            labels.append(kind)
-    if len(set(labels)) < 2:
-        raise RankwatchError("the runs hold detected faults of fewer than two types; record more with `campaign`")
-    fitted = RandomForestClassifier(
-        n_estimators=100, min_samples_leaf=10, max_features=0.5, class_weight="balanced", random_state=0, n_jobs=-1
-    ).fit(np.array(rows, np.float32), labels)
-    return export_trees(fitted, FEATURES)
+            yield {name: value for name, value in seen.items() if name not in hidden}, kind
+
+
+def _crosses(examples: Sequence[Example], chance: random.Random) -> Iterator[Example]:
+    """One culprit's activity with another's memory.
+
+    Activity alone makes a culprit `sock`, and otherwise memory alone makes it `mem`. With so few kinds of culprit, the
+    trees would lean on how the two happen to go together in them.
+    """
+    measured = [example for example in examples if "working_set" in example[0]]
+    for activity, kind in measured:
+        for memory, memory_kind in chance.choices(measured, k=_CROSSES):
+            crossed = activity | {name: memory[name] for name in _MEMORY_FEATURES if name in memory}
+            yield crossed, "sock" if kind == "sock" else "mem" if memory_kind == "mem" else "cpu"

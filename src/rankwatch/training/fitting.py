@@ -41,7 +41,7 @@ def fit_model(runs: Sequence[Path], base: Model, recipe: Recipe | None) -> Model
     fitted = in_parallel([delayed(learn_application)(name, group, recipe) for name, group in groups.items()])
     examples = {**base.examples, **{application.name: found for application, found in fitted}}
     applications = {**base.applications, **{application.name: application for application, _ in fitted if recipe}}
-    fault_types = fit_fault_types(example for name in sorted(examples) for example in examples[name])
+    fault_types = fit_fault_types([example for name in sorted(examples) for example in examples[name]])
     return Model(fault_types, "", applications, examples)
 
 
@@ -53,14 +53,8 @@ def in_parallel(tasks: list[Any]) -> list[Any]:
 def learn_application(name: str, runs: list[Path], recipe: Recipe | None) -> tuple[Application, list[Example]]:
     baseline, examples, counters = Baseline(), [], set[tuple[str, ...]]()
     for run in runs:
-        witness, jobs = Witness(), dict[Job, tuple[str, ...]]()
-
-        def note(job: Job, batch: Batch, _scores: object, jobs: dict[Job, tuple[str, ...]] = jobs) -> None:
-            jobs.setdefault(job, tuple(batch.message.counters))
-
-        replay = Replay(run, Model(witness))
-        replay.detector.on_scored = note
-        examples += witness.examples(list(replay), read_truth(run).faults)
+        found, jobs = _study(run)
+        examples += found
         counters.update(jobs.values())
         for job in jobs:
             baseline.add(job.baseline.learnt())
@@ -73,3 +67,15 @@ def learn_application(name: str, runs: list[Path], recipe: Recipe | None) -> tup
         sets = training_sets(runs, application.counters, recipe.threshold)
         application = replace(application, event_labels=fit_final_model(sets, application.counters, recipe.classifier))
     return application, examples
+
+
+def _study(run: Path) -> tuple[list[Example], dict[Job, tuple[str, ...]]]:
+    """A run's faults as examples, and its jobs, with their learnt baselines and the names of their counters."""
+    witness, jobs = Witness(), dict[Job, tuple[str, ...]]()
+
+    def note(job: Job, batch: Batch, _scores: object) -> None:
+        jobs.setdefault(job, tuple(batch.message.counters))
+
+    replay = Replay(run, Model(witness), method="default")
+    replay.detector.on_scored = note
+    return witness.examples(list(replay), read_truth(run).faults), jobs

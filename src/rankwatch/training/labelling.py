@@ -1,7 +1,7 @@
 """The paper's training sets for one application: events labelled by the truth, and filtered by abnormality."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -95,7 +95,7 @@ def training_sets(runs: Sequence[Path], counters: tuple[str, ...], threshold_rul
 
 
 def _joined(parts: list[Events]) -> Events:
-    return Events(*(np.concatenate([getattr(part, name) for part in parts]) for name in Events.__slots__))
+    return Events(*(np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(Events)))
 
 
 def _read_events(run: Path, counters: tuple[str, ...]) -> Events:

@@ -9,6 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from rankwatch.detect.forest import LEAF, NODE, Forest
 
+_LARGEST_SCORE = 1e30  # boosting gives a leaf that it was sure of, and wrong about, more than a float32 holds
 _SIZE = {"min_samples_leaf": 20, "random_state": 0}
 
 PAPER_CLASSIFIERS: dict[str, Callable[[], Any]] = {
@@ -40,4 +41,5 @@ def export_trees(fitted: Any, features: tuple[str, ...]) -> Forest:
         part["threshold"] = tree.threshold
         part["left"], part["right"] = root + tree.children_left, root + tree.children_right
         part["missing"] = np.where(tree.missing_go_to_left, part["left"], part["right"])
-    return Forest(features, classes, roots[:-1], nodes, np.concatenate(values).astype(np.float32))
+    scores = np.concatenate(values).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
+    return Forest(features, classes, roots[:-1], nodes, scores.astype(np.float32))
