@@ -6,8 +6,10 @@ import statistics
 
 import pytest
 
+from rankwatch.records.truth import find_runs
 from rankwatch.store.models import load_model
 from rankwatch.training.evaluation import judge_run
+from rankwatch.training.scores import score
 from rigs.service import FIXTURES, ROOT, json_lines, rankwatch
 
 RUNS = ROOT / "models" / "runs"
@@ -40,6 +42,16 @@ def test_the_events_alone_find_the_rank_and_the_period():
 def test_a_clean_minute_of_lammps_gives_no_alert(proc_sampling):
     result = judge_run(RUNS / "lammps" / "lammps-clean-000", load_model(), proc_sampling=proc_sampling)
     assert (result.watched_seconds > 60, result.reports) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("part", "faults", "least_found"),
+    [("known", 60, 60), ("unknown", 30, 30), ("programs", 24, 17), ("thread", 12, 10)],
+)
+def test_accuracy_on_the_kept_part_of_the_campaign_does_not_fall(part, faults, least_found):
+    scored = score([judge_run(run, load_model()) for run in find_runs([RUNS / part])])
+    assert (scored.right_rank.count, scored.alerts_right.of) == (faults, faults)
+    assert scored.found.count >= least_found
 
 
 def test_the_command_on_the_models_card_fits_a_model_that_does_as_well(tmp_path):
