@@ -5,7 +5,9 @@ the rest are `cpu`. They are chosen to break the easy rules, such as "system tim
 """
 
 import hashlib
+import itertools
 import os
+import select
 import socket
 import sys
 from collections.abc import Callable
@@ -74,6 +76,33 @@ def tcp() -> Step:
     return converse(socket.create_connection(listener.getsockname()), listener.accept()[0], 8 * KIB)
 
 
+def with_work(step: Callable[[], Step], size: int) -> Step:
+    talk, work = step(), digest(size)
+    return lambda: (talk(), work())
+
+
+def relay(family: socket.AddressFamily, size: int) -> Step:
+    """Two processes with one socket each, which wait for it to be ready as event loops do."""
+    if family == socket.AF_UNIX:
+        ends = socket.socketpair()
+    else:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            ends = socket.create_connection(listener.getsockname()), listener.accept()[0]
+    mine, other = ends if (sending := os.fork()) else reversed(ends)
+    other.close()
+    message = bytes(size)
+    if sending:
+        return lambda: (select.select([], [mine], []), mine.send(message))
+    return lambda: (select.select([mine], [], []), mine.recv(size))
+
+
+def stream(size: int, passes: int) -> Step:
+    """Works so long on each block that a short look sees little of its memory."""
+    data = memoryview(b"x" * size)
+    blocks = itertools.cycle(data[start : start + 16 * KIB] for start in range(0, size, 16 * KIB))
+    return lambda: [hashlib.blake2b(block).digest() for block in [next(blocks)] * passes]
+
+
 CULPRITS: dict[str, Callable[[], Step]] = {
     "cpu-spin": spin,
     "cpu-spin-large": partial(spin, 24 * MIB),
@@ -91,6 +120,11 @@ CULPRITS: dict[str, Callable[[], Step]] = {
     "sock-unix-large": partial(unix, 64 * KIB),
     "sock-udp": udp,
     "sock-tcp": tcp,
+    "sock-unix-working": partial(with_work, partial(unix, 8 * KIB), 1 * KIB),
+    "sock-tcp-working": partial(with_work, tcp, 4 * KIB),
+    "sock-unix-relay": partial(relay, socket.AF_UNIX, KIB),
+    "sock-tcp-relay": partial(relay, socket.AF_INET, KIB),
+    "mem-stream": partial(stream, 12 * MIB, 24),
 }
 
 if len(sys.argv) < 2:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Records the runs that the shipped model is fitted on, into the folder given. It takes 7 minutes on 2 idle cores.
+# Records the runs that the shipped model is fitted on, into the folder given. It takes 8 minutes on 2 idle cores.
 set -eu
 mkdir -p "$1"
 runs=$(realpath "$1")
@@ -23,5 +23,5 @@ done
 # The grids keep a rank's data near the core in one case, and far from it in the other.
 record paper-small 900 --faults training --runs 1 --faults-per-run 36
 record paper-large 2400 --faults training --runs 2 --faults-per-run 27
-record others-small 900 "$@" --runs 1 --faults-per-run 36
-record others-large 2400 "$@" --runs 2 --faults-per-run 18
+record others-small 900 "$@" --runs 1 --faults-per-run 46
+record others-large 2400 "$@" --runs 2 --faults-per-run 23

@@ -46,7 +46,7 @@ def test_a_clean_minute_of_lammps_gives_no_alert(proc_sampling):
 
 @pytest.mark.parametrize(
     ("part", "faults", "least_found"),
-    [("known", 60, 60), ("unknown", 30, 30), ("programs", 24, 17), ("thread", 12, 10)],
+    [("known", 60, 60), ("unknown", 30, 30), ("programs", 24, 24), ("thread", 12, 10)],
 )
 def test_accuracy_on_the_kept_part_of_the_campaign_does_not_fall(part, faults, least_found):
     scored = score([judge_run(run, load_model()) for run in find_runs([RUNS / part])])
