@@ -108,7 +108,7 @@ def _parse(text: bytes) -> _Banner:
             _add_table_row(banner.table, line)
         else:
             _, *parts = _KEY.split(line)
-            banner.header.update(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
+            banner.header = dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True)) | banner.header
     return banner
 
 

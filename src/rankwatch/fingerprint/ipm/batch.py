@@ -58,7 +58,7 @@ def _read_in_parallel(paths: Sequence[Path]) -> Iterator[Log | LogError]:
         yield from map(_read, paths)
         return
     # A worker has other descriptors, so /dev/stdin and a shell's <(...) can only be opened here.
-    here = [_is_special(path) or path.is_relative_to("/dev") or path.is_relative_to("/proc") for path in paths]
+    here = [_is_special(path) or str(path).startswith(("/dev/stdin", "/dev/fd/", "/proc/")) for path in paths]
     folder = Path.cwd()
     results = Parallel(workers, return_as="generator")(
         delayed(_read_from)(folder, path) for path, local in zip(paths, here, strict=True) if not local

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from rankwatch.fingerprint.ipm import markup, values
 from rankwatch.fingerprint.ipm.limits import MAX_CALL_NAMES, MAX_RANKS
@@ -65,7 +66,8 @@ class _Job:
 
     def finish(self) -> Log:
         self._flush()
-        sums, head = self._sums, self._lowest.head
+        sums = self._sums
+        head, cmdline, command = self._lowest.head.partition(b"<cmdline")
         for rank, times in self._copies.items():
             if rank in self._originals:
                 sums.add([self._originals[rank]], times)
@@ -73,7 +75,7 @@ class _Job:
         owner = markup.OWNER.match(head)
         return Log(
             profile,
-            program=_program(head),
+            program=_program(cmdline + command),
             user=_name(owner, 1),
             account=_name(owner, 2) or _name(owner, 3),
             job_id=_name(markup.JOB_ID.search(head), 1),
@@ -91,7 +93,7 @@ class _Job:
 
 
 class _Sums:
-    """It works on many tasks at a time, by columns, which takes Python half as long."""
+    """It takes many tasks at a time, so that built-in functions can work on whole columns."""
 
     def __init__(self) -> None:
         self.ranks = 0
@@ -152,6 +154,10 @@ class _Sums:
 
 
 def _column(texts: Sequence[bytes | None]) -> list[float]:
+    with suppress(ValueError):
+        numbers = list(map(float, filter(None, texts)))
+        if len(numbers) == len(texts) and min(numbers) >= 0 and sum(numbers) < TOO_LARGE:
+            return numbers
     return [measurement(text) for text in texts]
 
 
@@ -169,9 +175,8 @@ def _name(match: re.Match[bytes] | None, group: int) -> str:
     return values.name(values.decode(match[group] or b"")) if match else ""
 
 
-def _program(head: bytes) -> str:
-    start = head.find(b"<cmdline")
-    command = markup.COMMAND.match(head, start) if start >= 0 else None
+def _program(cmdline: bytes) -> str:
+    command = markup.COMMAND.match(cmdline)
     if command is None:
         return ""
     path, first_word = (values.decode(command[group] or b"") for group in ("path", "first_word"))
