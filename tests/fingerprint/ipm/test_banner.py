@@ -58,6 +58,7 @@ def test_ipm_parse_text_agrees_with_the_xml(read, sample):
         pytest.param(lambda text: b"    " + text.replace(b"\n", b"\n    "), id="indented"),
         pytest.param(lambda text: text.replace(b" ", b"\xc2\xa0"), id="non-breaking spaces"),
         pytest.param(lambda text: text.replace(b"\n", b"\n\n"), id="blank lines"),
+        pytest.param(lambda text: text.replace(b"\n", b"\x1b[0m\n\x1b[32m"), id="coloured"),
         pytest.param(lambda text: b" 0: " + text.replace(b"\n", b"\n 0: "), id="labelled by the launcher"),
         pytest.param(lambda text: text.replace(b"\n# stop", b"\nrank 3: bye\n# stop"), id="another rank's line"),
         pytest.param(lambda text: text.replace(b"SECRET", b"<a & wallclock : 1 [total] \xff"), id="raw command"),

@@ -19,6 +19,7 @@ BANNER_START = re.compile(rb"##IPM2?v\d[\w.+-]{0,20}#")
 
 _REACH_BYTES = 1 << 17
 _LINE = re.compile(r"[^#]{0,80}#(.*)")  # pasting indents a line, and launchers label it
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*[mK]|\x00")
 _RULE = re.compile(r"#{9,}")
 _COMMAND = re.compile(r"(?:command|code) ?:(.*)")
 _STATE = re.compile(r" \(\w+\)$")
@@ -74,7 +75,7 @@ def _lines(text: bytes) -> Iterator[str]:
     lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", errors="replace")
     for line in islice(lines, 1, MAX_BANNER_LINES):
         if match := _LINE.match(line):
-            content = " ".join(match[1].split())
+            content = " ".join(_INVISIBLE.sub("", match[1]).split())
             # A last line without its end may have lost digits. A call's row ends in a share, which is not used.
             if line.endswith("\n") or _RULE.match(content) or _CALL_ROW.fullmatch(content):
                 yield content
