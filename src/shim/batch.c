@@ -11,9 +11,9 @@ _Static_assert(sizeof(struct context) == 24 && sizeof(struct reading) == 48, "ro
 
 enum {
     WIRE_VERSION = 1,
-    MAP_KEYS = 26,
+    MAP_KEYS = 28,
     /* Keys, numbers and names; all but the tables and `calls`. */
-    HEADER_BYTES = 512 + (3 + MAX_COUNTERS) * (NAME_SIZE + 5) + MAX_MODULES * (MODULE_NAME_SIZE + 5),
+    HEADER_BYTES = 544 + (5 + MAX_COUNTERS) * (NAME_SIZE + 5) + MAX_MODULES * (MODULE_NAME_SIZE + 5),
     BYTES_PER_CALL = sizeof(struct total) + sizeof call_rows->name,
     /* More than one MPI call can add after the batch was found not to be full. */
     SPARE_BYTES = 512,
@@ -134,6 +134,8 @@ static uint8_t *put_sender(uint8_t *out, const struct batch *batch)
     out = put_number(out, "version", WIRE_VERSION);
     out = put_text(put_key(out, "run"), identity.run);
     out = put_text(put_key(out, "job_id"), identity.job_id);
+    out = put_text(put_key(out, "step"), identity.step);
+    out = put_text(put_key(out, "account"), identity.account);
     out = put_text(put_key(out, "program"), identity.program);
     out = put_number(out, "launcher", identity.launcher);
     out = put_number(out, "rank", identity.rank);

@@ -99,6 +99,10 @@ void identity_discover(void)
     else
         snprintf(identity.job_id, NAME_SIZE, "%d", identity.launcher);
 
+    const char *account = getenv("SLURM_JOB_ACCOUNT");
+    snprintf(identity.account, NAME_SIZE, "%s", account ? account : "");
+    snprintf(identity.step, NAME_SIZE, "%s", in_slurm_step() ? getenv("SLURM_STEP_ID") : "");
+
     /* A launcher that is itself inside the step may be one of several there. */
     if (in_slurm_step() && identity.launcher != identity.pid && !has_variable(identity.launcher, "SLURM_STEP_ID"))
         snprintf(identity.run, NAME_SIZE, "slurm-%.32s.%.16s.%u", identity.job_id, getenv("SLURM_STEP_ID"),

@@ -5,7 +5,7 @@
 enum { NAME_SIZE = 129 };
 
 struct identity {
-    char run[NAME_SIZE], job_id[NAME_SIZE], program[NAME_SIZE];
+    char run[NAME_SIZE], job_id[NAME_SIZE], step[NAME_SIZE], account[NAME_SIZE], program[NAME_SIZE];
     int launcher, pid, rank, size;
     int64_t init_ns;
 };

@@ -15,7 +15,10 @@ def test_the_example_shows_every_key_with_its_default(tmp_path):
     lines = (ROOT / "deploy/rankwatch.toml").read_text().splitlines()
     settings = {line[1:].split()[0]: line[1:] for line in lines if line[1:2].isalpha() and line[0] == "#"}
     assert {*settings, "version"} == set(Config.__struct_fields__)
-    (tmp_path / "c").write_text("\n".join(settings[key] for key in settings.keys() - {"host", "state", "model"}))
+    (tmp_path / "c").write_text("\n".join(settings.values()))
+    examples = {key for key in settings if not getattr(Config(host=""), key)}
+    assert all(getattr(load_config(tmp_path / "c", {}), key) for key in examples)
+    (tmp_path / "c").write_text("\n".join(settings[key] for key in settings.keys() - examples))
     assert load_config(tmp_path / "c", {}) == load_config(ROOT / "deploy/rankwatch.toml", {}) == load_config(None, {})
 
 
@@ -33,6 +36,8 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
         ("max_gap_seconds = nan", "max_gap_seconds"),
         ('proc_sampling = "no"', "proc_sampling"),
         ('metrics = "9100"', "HOST:PORT"),
+        ('ipm_folder = "/logs"', "needs `state`"),
+        ('account_codes = { bio = "lammps" }', "account_codes"),
         ("version = 2", "`version` is 2"),
         ("socket = /run/x", "line 1"),
         ("a = " + "[" * 5000, "recursion"),

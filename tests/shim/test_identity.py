@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-SLURM_STEP = ["SLURM_JOB_ID=81", "SLURM_STEP_ID=2", "SLURM_PROCID=0", "SLURM_RESTART_COUNT=1"]
+SLURM_STEP = ["SLURM_JOB_ID=81", "SLURM_STEP_ID=2", "SLURM_PROCID=0", "SLURM_RESTART_COUNT=1", "SLURM_JOB_ACCOUNT=bio"]
 
 
 def senders(batches):
@@ -31,6 +31,7 @@ def test_a_slurm_step_is_named_by_job_step_and_restart_count(steps, watch):
     # This process plays slurmstepd, the first ancestor without the step's variables.
     job = watch("env", *SLURM_STEP, "sh", "-c", f"{steps} barrier; exit", OMPI_MCA_schizo="^slurm")
     assert senders(job.batches) == {("slurm-81.2.1", "81", os.getpid())}
+    assert {(batch.message.step, batch.message.account) for batch in job.batches} == {("2", "bio")}
 
 
 def test_two_launches_in_one_batch_script_are_two_runs(mpi, steps, watch):

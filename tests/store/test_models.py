@@ -9,7 +9,7 @@ from rankwatch.detect.evidence import FEATURES
 from rankwatch.detect.forest import NODE
 from rankwatch.detect.model import Model
 from rankwatch.records.errors import RankwatchError
-from rankwatch.store.models import SHIPPED_MODEL, install_model, load_model
+from rankwatch.store.models import FAULT_MODELS, load_model
 from rankwatch.training.trees import PAPER_CLASSIFIERS, export_trees
 from rigs.service import FIXTURES
 
@@ -20,7 +20,7 @@ def test_saved_trees_predict_what_scikit_learn_does(tmp_path):
     labels = np.array(["cpu", "mem", "sock"])[(rows[:, 0] > 0).astype(int) + (rows[:, 1] * rows[:, 2] > 0.2)]
     rows[chance.random(rows.shape) < 0.2] = np.nan
     fitted = RandomForestClassifier(12, min_samples_leaf=3, random_state=1).fit(rows[:400], labels[:400])
-    install_model(tmp_path / "m.rwm", Model(export_trees(fitted, FEATURES)))
+    FAULT_MODELS.install(tmp_path / "m.rwm", Model(export_trees(fitted, FEATURES)))
     forest = load_model(tmp_path / "m.rwm").fault_types
     ours = [forest.predict(dict(zip(FEATURES, row, strict=True))) for row in rows[400:]]
     np.testing.assert_allclose(ours, fitted.predict_proba(rows[400:]), atol=1e-6)
@@ -49,7 +49,7 @@ def test_without_evidence_the_shipped_model_does_not_guess():
 
 
 def altered(change_forest=None, **envelope_changes):
-    envelope = msgpack.unpackb(SHIPPED_MODEL.read_bytes())
+    envelope = msgpack.unpackb(FAULT_MODELS.shipped.read_bytes())
     if change_forest:
         body = msgpack.unpackb(envelope["body"])
         body["fault_types"] |= change_forest(body["fault_types"])

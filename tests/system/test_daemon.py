@@ -10,7 +10,7 @@ import pytest
 import zmq
 
 from rankwatch.node import procfs
-from rankwatch.store.models import SHIPPED_MODEL, install_model, load_model
+from rankwatch.store.models import FAULT_MODELS, load_model
 from rigs.mpi import OPEN_MPI, job_environment
 from rigs.service import FIXTURES, RANKWATCH, preloading, rankwatch, running_daemon, wait_until
 
@@ -90,11 +90,11 @@ def test_a_killed_rank_is_forgotten_and_its_job_still_ends(habits, socket_path, 
 
 def test_a_new_model_is_picked_up_and_a_damaged_one_is_not_and_no_event_is_lost(habits, socket_path, tmp_path):
     model = tmp_path / "site.rwm"
-    model.write_bytes(SHIPPED_MODEL.read_bytes())
+    model.write_bytes(FAULT_MODELS.shipped.read_bytes())
     with running_daemon(socket_path, "--model", model) as daemon, daemon.subscribe() as next_message:
         with background([habits, "none", "4"], env=preloading(socket_path)) as job:
             wait_until(lambda: daemon.metric("rankwatch_jobs"))
-            install_model(model, load_model(FIXTURES / "model-1.rwm"))
+            FAULT_MODELS.install(model, load_model(FIXTURES / "model-1.rwm"))
             checksum = load_model(model).checksum
             wait_until(lambda: daemon.metric("rankwatch_model_info", checksum=checksum))
             model.write_bytes(model.read_bytes()[:-9])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from rankwatch.records.errors import RankwatchError
-from rankwatch.store.models import SHIPPED_MODEL, install_model, load_model, roll_back
+from rankwatch.store.models import FAULT_MODELS, load_model
 from rankwatch.training.comparisons import PARTS, compare
 from rankwatch.training.fitting import Recipe, fit_model
 from rankwatch.training.refreshing import refresh, split_runs
@@ -26,8 +26,8 @@ def test_a_model_that_is_no_worse_is_installed_and_can_be_rolled_back(runs, tmp_
     new = load_model(path, "paper")
     assert len(new.examples["lammps"]) == 2 * 12  # nothing from the run held out
     rankwatch("refresh", "--rollback", "--model", path, check=True)
-    assert path.read_bytes() == SHIPPED_MODEL.read_bytes()
-    roll_back(path)
+    assert path.read_bytes() == FAULT_MODELS.shipped.read_bytes()
+    FAULT_MODELS.roll_back(path)
     assert load_model(path).checksum == new.checksum
 
 
@@ -37,7 +37,7 @@ def test_a_worse_model_is_not_installed(runs, tmp_path):
         fault["type"] = {"cpu": "sock", "mem": "cpu", "sock": "mem"}[fault["type"]]
     (runs[0] / "truth.json").write_text(json.dumps(truth))
     path = tmp_path / "site.rwm"
-    install_model(path, replace(load_model(), examples={}))
+    FAULT_MODELS.install(path, replace(load_model(), examples={}))
     before = path.read_bytes()
     passed, scores = refresh(runs, path, None)
     assert (passed, path.read_bytes()) == (False, before)

@@ -11,7 +11,7 @@ from pathlib import Path
 from rankwatch.cli.parsing import Parser
 from rankwatch.records import defaults
 
-_KEYS = ("socket", "publish", "metrics", "state", "model", "method", "proc_sampling")
+_KEYS = ("socket", "publish", "metrics", "state", "model", "code_model", "method", "proc_sampling")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -21,6 +21,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--metrics", metavar="HOST:PORT", help=f"for Prometheus (default: {defaults.METRICS})")
     parser.add_argument("--state", metavar="DIR", help="a folder that the daemon may write to")
     parser.add_model()
+    parser.add_code_model()
     parser.add_detection()
 
 
@@ -28,8 +29,9 @@ def run(options: Namespace) -> None:
     from rankwatch.daemon.config import load_config
     from rankwatch.daemon.logs import configure_logs
 
-    options.model = options.model and str(options.model)
-    config = load_config(options.config, {key: vars(options)[key] for key in _KEYS if vars(options)[key] is not None})
+    given = {key: value for key in _KEYS if (value := getattr(options, key)) is not None}
+    flags = {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
+    config = load_config(options.config, flags)
     if config.state:
         Path(config.state).mkdir(parents=True, exist_ok=True)
         # numba keeps compiled kernels here when it may not write beside the package.

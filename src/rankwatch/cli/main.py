@@ -19,11 +19,13 @@ COMMANDS = {
     "campaign": "record clean and faulty runs of a job",
     "evaluate": "score detection on recorded runs",
     "refresh": "fit a model on recorded runs",
+    "fingerprint": "tell which code ran, from its IPM log",
     "counters": "list what this node can count, and select among it",
 }
 
 
 def main() -> int:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         code = _dispatch(sys.argv[1:])
         sys.stdout.flush()
@@ -57,7 +59,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 def _explain(arguments: list[str]) -> None:
     """Prints the help or the version, or names what is wrong. It never returns."""
-    listing = "\n".join(f"  {name:11}{summary}" for name, summary in COMMANDS.items())
+    listing = "\n".join(f"  {name:13}{summary}" for name, summary in COMMANDS.items())
     parser = Parser(
         "rankwatch",
         f"Finds what slows an MPI job: when, which rank, what type, which process.\n\ncommands:\n{listing}\n\n"

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -10,17 +11,28 @@ from rankwatch.records.errors import UsageError
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, name: str, description: str) -> None:
+    def __init__(self, prog: str, description: str, **options: Any) -> None:
         text, _, example = description.partition("example:")
         # An abbreviation that works today would break when a flag is added.
-        super().__init__(name, None, text, f"example:{example}", [], argparse.RawDescriptionHelpFormatter)
+        super().__init__(prog, None, text, f"example:{example}", [], argparse.RawDescriptionHelpFormatter, **options)
         self.allow_abbrev = False
+        self._nested: Any = None
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
     def add_model(self) -> None:
         self.add_argument("--model", type=Path, metavar="M", help="a model file, in place of the shipped one")
+
+    def add_code_model(self) -> None:
+        self.add_argument("--code-model", type=Path, metavar="M", help="the same, for telling which code ran")
+
+    def add_action(self, name: str, summary: str, example: str) -> "Parser":
+        """A command within this one. Its name ends up in `action`."""
+        self._nested = self._nested or self.add_subparsers(dest="action", required=True, metavar="ACTION")
+        description = f"{summary}\n\nexample:\n  {self.prog} {name} {example}"
+        nested: Parser = self._nested.add_parser(name, help=summary, description=description)
+        return nested
 
     def add_detection(self) -> None:
         """The flags that `detection_settings` reads."""
@@ -53,6 +65,19 @@ class Parser(argparse.ArgumentParser):
 
     def add_job(self) -> None:
         self.add_argument("job", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the command that starts the job")
+
+
+class Complaints:
+    """One bad file does not stop the others, but it decides the exit code."""
+
+    def __init__(self) -> None:
+        self.exit_code = 0
+
+    def __call__(self, message: str) -> None:
+        from rankwatch.records.text import printable
+
+        self.exit_code = 1
+        print("rankwatch:", printable(message), file=sys.stderr)
 
 
 def detection_settings(options: argparse.Namespace) -> dict[str, Any]:

@@ -1,57 +1,86 @@
-"""Fits a model on the runs that `campaign` recorded, and scores it beside the installed one on runs held out.
-It is installed only if it is no worse. A daemon that was given the same --model picks it up within seconds.
+"""Fits a model on the runs that `campaign` recorded, or adds labelled IPM logs to the model that tells codes apart.
+It is scored beside the installed one on runs held out, and installed only if it is no worse.
+A daemon that was given the same file picks it up within seconds.
 
 example:
   rankwatch refresh runs/ --model /var/lib/rankwatch/site.rwm
+  rankwatch refresh --codes logs/ --code-model /var/lib/rankwatch/codes.rwm
 """
 
 from argparse import Namespace
 from pathlib import Path
 
-from rankwatch.cli.parsing import Parser
+from rankwatch.cli.parsing import Complaints, Parser
 from rankwatch.records.errors import RankwatchError, UsageError
 
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("runs", type=Path, nargs="*", metavar="DIR", help="folders that hold recorded runs")
-    add(
-        "--model",
-        type=Path,
-        required=True,
-        metavar="M",
-        help="where it is installed; at first, the shipped one stands in",
-    )
+    add("--model", type=Path, metavar="M", help="where their model is installed; at first, the shipped one stands in")
+    add("--codes", type=Path, metavar="DIR", help="a folder with one sub-folder of logs a code")
+    add("--code-model", type=Path, metavar="M", help="where their model is installed")
     add("--rollback", action="store_true", help="go back to the model before")
     add("--force", action="store_true", help="fit on every run, and install without scoring")
     add("--types-only", action="store_true", help="learn the faults' types, and nothing of the applications")
     parser.add_recipe()
 
 
-def run(options: Namespace) -> None:
-    if bool(options.runs) == options.rollback:
-        raise UsageError("give either folders of recorded runs or --rollback; see `rankwatch refresh --help`")
-    if not options.model.parent.is_dir():
-        raise RankwatchError(f"the folder {options.model.parent} does not exist; make it, or choose another --model")
+def run(options: Namespace) -> int:
+    pairs = ((options.runs, options.model, _refresh_faults), (options.codes, options.code_model, _refresh_codes))
+    wanted = [(path, refresh) for _, path, refresh in pairs if path]
+    if not wanted or any(bool(data) != (bool(path) and not options.rollback) for data, path, _ in pairs):
+        raise UsageError(
+            "give recorded runs with --model, --codes with --code-model, or a model with --rollback; "
+            "see `rankwatch refresh --help`"
+        )
+    complain = Complaints()
+    for path, refresh in wanted:
+        try:
+            if not path.parent.is_dir():
+                raise RankwatchError(f"the folder {path.parent} does not exist; make it, or choose another")
+            if not refresh(options, complain):
+                raise RankwatchError(f"the new model is worse on the runs held out, so {path} stays as it was")
+            print("rolled back" if options.rollback else "installed", path)
+        except RankwatchError as error:
+            complain(str(error))
+    return complain.exit_code
+
+
+def _refresh_faults(options: Namespace, _: Complaints) -> bool:
     from rankwatch.records.truth import find_runs
-    from rankwatch.store.models import install_model, roll_back
+    from rankwatch.store.models import FAULT_MODELS
     from rankwatch.training.fitting import Recipe, fit_model
-    from rankwatch.training.refreshing import installed_model, refresh
+    from rankwatch.training.refreshing import refresh
     from rankwatch.training.tables import table
 
+    path, recipe = options.model, None if options.types_only else Recipe(options.classifier, options.threshold)
     if options.rollback:
-        roll_back(options.model)
-        print(f"rolled back {options.model}")
-        return
-    runs, recipe = (
-        find_runs(options.runs),
-        None if options.types_only else Recipe(options.classifier, options.threshold),
-    )
-    if options.force:
-        install_model(options.model, fit_model(runs, installed_model(options.model), recipe))
+        FAULT_MODELS.roll_back(path)
+    elif options.force:
+        FAULT_MODELS.install(path, fit_model(find_runs(options.runs), FAULT_MODELS.installed(path), recipe))
     else:
-        passed, scores = refresh(runs, options.model, recipe)
+        passed, scores = refresh(find_runs(options.runs), path, recipe)
         print(table(scores))
-        if not passed:
-            raise RankwatchError(f"the new model is worse on the runs held out, so {options.model} stays as it was")
-    print(f"installed {options.model}")
+        return passed
+    return True
+
+
+def _refresh_codes(options: Namespace, complain: Complaints) -> bool:
+    from rankwatch.store.code_models import CODE_MODELS
+    from rankwatch.training.codes.corpus import read_corpus
+    from rankwatch.training.codes.fitting import fit_codes
+    from rankwatch.training.codes.refreshing import merged, refresh_codes
+    from rankwatch.training.codes.tables import totals_table
+
+    path = options.code_model
+    if options.rollback:
+        CODE_MODELS.roll_back(path)
+    elif options.force:
+        old = CODE_MODELS.installed(path)
+        CODE_MODELS.install(path, fit_codes(merged(old, read_corpus(options.codes, complain)), old.features))
+    else:
+        passed, scores = refresh_codes(read_corpus(options.codes, complain), path)
+        print(totals_table(scores))
+        return passed
+    return True

@@ -16,6 +16,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--profile", type=Path, metavar="F", help="write the job's MPI profile here, as JSON")
     parser.add_argument("--record", type=Path, metavar="DIR", help="keep a trace here, for `replay`")
     parser.add_model()
+    parser.add_code_model()
     parser.add_detection()
     parser.add_job()
 
@@ -24,6 +25,7 @@ def run(options: Namespace) -> int:
     command = job_command(options)
     from rankwatch.daemon.logs import configure_logs
     from rankwatch.lab.run import run_job
+    from rankwatch.store.code_models import CODE_MODELS
     from rankwatch.store.models import load_model
 
     configure_logs()
@@ -31,6 +33,7 @@ def run(options: Namespace) -> int:
         command,
         options.environment,
         load_model(options.model, options.method),
+        CODE_MODELS.load(options.code_model),
         alerts=options.alerts,
         profile=options.profile,
         record=options.record,

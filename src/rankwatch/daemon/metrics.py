@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 from prometheus_client.registry import Collector
 
+from rankwatch.daemon.code_metrics import CodeMetrics
 from rankwatch.detect.detector import Detector
 from rankwatch.records.alert import CAUSES, SEVERITIES, TYPES, Alert
 from rankwatch.records.errors import RankwatchError
@@ -24,6 +25,7 @@ class Metrics(Collector):
         self._faults = dict.fromkeys(itertools.product(TYPES, CAUSES, SEVERITIES), 0)
         self._lost_seconds = 0.0
         self.models_refused = 0
+        self.codes = CodeMetrics()
         self._recent: dict[str, tuple[Alert, float]] = {}  # by id, with the time at which it expires
 
     def note(self, alert: Alert) -> None:
@@ -58,6 +60,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily("rankwatch_jobs", "Runs being watched.", len(self._detector.jobs))
         yield InfoMetricFamily("rankwatch_model", "The model in force.", {"checksum": self._detector.model.checksum})
         yield CounterMetricFamily("rankwatch_models_refused", "New model files that were unsound.", self.models_refused)
+        yield from self.codes.collect()
 
     def _fault_info(self) -> Metric:
         names = ["job_id", "rank", "type", "cause", "severity", "culprit"]

@@ -2,34 +2,38 @@
 
 import queue
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import structlog
 
 from rankwatch.detect.model import Model
+from rankwatch.fingerprint.model import CodeModel
 from rankwatch.records.errors import RankwatchError
-from rankwatch.store.models import load_model
 
 _CHECK_SECONDS = 1.0
+
+M = TypeVar("M", Model, CodeModel)
 
 log = structlog.get_logger()
 
 
-class ModelFile:
+class ModelFile(Generic[M]):
     """It is watched on a thread, because a shared folder can hang."""
 
-    def __init__(self, path: Path | None, method: str) -> None:
-        self._path = path
-        self._method = method
-        self._loaded: queue.SimpleQueue[Model] = queue.SimpleQueue()
+    def __init__(self, path: str | None, load: Callable[[Path | None], M]) -> None:
+        self._path = Path(path) if path else None
+        self._load: Callable[[Path | None], M] = load
+        self._loaded: queue.SimpleQueue[M] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._stamp = self._read_stamp()
-        self._model = load_model(path, method)
+        self._model: M = load(self._path)
         self.refusals = 0
         if path:
             threading.Thread(target=self._watch, name="model", daemon=True).start()
 
-    def current(self) -> Model:
+    def current(self) -> M:
         """The last one that was sound."""
         while not self._loaded.empty():
             self._model = self._loaded.get()
@@ -44,7 +48,7 @@ class ModelFile:
             if (stamp := self._read_stamp()) != self._stamp:
                 self._stamp = stamp
                 try:
-                    self._loaded.put(load_model(self._path, self._method))
+                    self._loaded.put(self._load(self._path))
                 except (RankwatchError, OSError) as error:
                     self.refusals += 1
                     log.error("model_refused", reason=str(error))

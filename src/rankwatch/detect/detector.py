@@ -148,6 +148,8 @@ class Detector:
             uid=received.uid,
             run=message.run,
             job_id=message.job_id,
+            step=message.step or None,
+            account=message.account or None,
             program=message.program,
             size=message.size,
             # Numbers from inside a container's pid namespace mean other processes here.

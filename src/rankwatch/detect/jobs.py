@@ -7,7 +7,7 @@ import numpy as np
 
 from rankwatch.detect.histograms import Baseline
 from rankwatch.records.inputs import Suspect
-from rankwatch.records.profile import MAX_COUNT, CallTotal, JobEnd, Profile, add_calls
+from rankwatch.records.profile import MAX_COUNT, CallTotal, JobEnd, Profile, Spread, Usage, add_calls
 from rankwatch.records.wire import TOTAL, Batch
 
 _LATE_RANK_NS = 300_000_000
@@ -64,6 +64,8 @@ class Job:
     uid: int
     run: str
     job_id: str
+    step: str | None
+    account: str | None
     program: str
     size: int
     launcher: int | None
@@ -90,11 +92,14 @@ class Job:
 
     def profile(self) -> Profile:
         ranks = self.ranks.values()
+        by_rank = [add_calls(call for thread in rank.threads.values() for call in thread.by_call()) for rank in ranks]
+        wall = Spread.of([(rank.end_ns - rank.init_ns) * 1e-9 for rank in ranks])
         return Profile(
             ranks=self.size,
             ranks_read=len(ranks),
-            wall_seconds=max(rank.end_ns - rank.init_ns for rank in ranks) * 1e-9,
-            calls=add_calls(call for rank in ranks for thread in rank.threads.values() for call in thread.by_call()),
+            wall_seconds=wall.most,
+            calls=add_calls(call for calls in by_rank for call in calls.items()),
+            usage=Usage(wall, Spread.of([sum(call.seconds for call in calls.values()) for calls in by_rank])),
         )
 
     def end(self, host: str, clock_offset: float) -> JobEnd:
@@ -102,6 +107,8 @@ class Job:
         return JobEnd(
             host=host,
             job_id=self.job_id,
+            step=self.step,
+            account=self.account,
             run=self.run,
             uid=self.uid,
             program=self.program,

@@ -12,12 +12,14 @@ from typing import Any, BinaryIO
 import msgspec
 
 from rankwatch.detect.model import Model
+from rankwatch.fingerprint.model import CodeModel
+from rankwatch.fingerprint.policy import fingerprint
 from rankwatch.lab.private import PrivateDaemon, private_daemon
 from rankwatch.lab.signals import SignalRelay
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.profile import JobEnd, Profile, add_calls
-from rankwatch.records.text import describe, printable
+from rankwatch.records.text import counted, describe, describe_end
 
 _LISTED_FAULTS = 10
 
@@ -26,6 +28,7 @@ def run_job(
     command: Sequence[str],
     environment: Mapping[str, str],
     model: Model,
+    codes: CodeModel,
     *,
     alerts: Path | None,
     profile: Path | None,
@@ -45,7 +48,7 @@ def run_job(
             faults, ends = _watch(daemon, job, alerts_file)
             if profile_file:
                 profile_file.write(msgspec.json.format(msgspec.json.encode(_whole_profile(ends))) + b"\n")
-            for line in _summary(faults, ends):
+            for line in _summary(faults, ends, codes):
                 _say(line)
             stack.close()
         except Exception as error:
@@ -78,6 +81,8 @@ def _watch(
 def _whole_profile(ends: list[JobEnd]) -> Profile:
     """A script may launch several programs, one after another."""
     parts = [end.profile for end in ends]
+    if len(parts) == 1:
+        return parts[0]
     return Profile(
         ranks=max((part.ranks for part in parts), default=0),
         ranks_read=max((part.ranks_read for part in parts), default=0),
@@ -86,35 +91,19 @@ def _whole_profile(ends: list[JobEnd]) -> Profile:
     )
 
 
-def _summary(faults: list[Alert], ends: list[JobEnd]) -> list[str]:
+def _summary(faults: list[Alert], ends: list[JobEnd], codes: CodeModel) -> list[str]:
     if not ends:
         return [
             "nothing was watched: the shim needs a rank on this node that is linked dynamically to Open MPI or MPICH, "
             "and RANKWATCH_DISABLE unset"
         ]
-    lines = [_describe_job(end) for end in ends]
+    lines = [f"watched {describe_end(fingerprint(end, codes))}" for end in ends]
     if not faults:
         return [*lines, "no faults"]
     lost = sum(fault.lost_seconds for fault in faults)
     worst = sorted(faults, key=lambda fault: -fault.lost_seconds)[:_LISTED_FAULTS]
-    lines.append(f"{_count(len(faults), 'fault')}, {lost:.2f} s lost{'; the worst' if faults[len(worst) :] else ''}:")
+    lines.append(f"{counted(len(faults), 'fault')}, {lost:.2f} s lost{'; the worst' if faults[len(worst) :] else ''}:")
     return lines + [f"  {describe(fault)}" for fault in faults if fault in worst]
-
-
-def _describe_job(end: JobEnd) -> str:
-    profile = end.profile
-    ranks = _count(profile.ranks, "rank")
-    if profile.ranks_read < profile.ranks:
-        ranks = f"{profile.ranks_read} of {ranks}"
-    calls = _count(sum(call.count for call in profile.calls.values()), "MPI call")
-    notes = f"; {end.events_dropped:,} events dropped" if end.events_dropped else ""
-    notes += f"; with the model trained on {end.application}" if end.application else ""
-    notes += "" if end.finalized else "; it did not reach MPI_Finalize"
-    return printable(f"watched {end.program}: {ranks}, {profile.wall_seconds:.1f} s, {calls}{notes}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _say(line: str) -> None:

@@ -24,6 +24,11 @@ class Alert(Struct, frozen=True, kw_only=True):
     confidence: float
     host: str
     job_id: str
+    step: str | None = None
+    account: str | None = None
+    run: str | None = None
+    uid: int | None = None  # the job's owner
+    user: str | None = None
     rank: int | None
     ranks: list[int]
     pid: int | None

@@ -1,15 +1,58 @@
 """Records as lines for a person to read."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from rankwatch.records.alert import Alert
+from rankwatch.records.profile import UNCLASSIFIED, JobEnd, Profile
 
 _CAUSE_PHRASES = {"own_job": "the job's own ", "io": "its own I/O, served by "}
+_FLAG_PHRASES = {"unapproved": "which is not allowed for it", "misnamed": "although its name suggests another"}
 
 
 def printable(text: str) -> str:
     """Spells out control characters, so that another user's text cannot drive a terminal."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def code_words(code: str | None, score: float | None) -> str:
+    return f"{code or UNCLASSIFIED} ({'too few MPI calls to tell' if score is None else f'score {score:.2f}'})"
+
+
+def profile_words(profile: Profile) -> str:
+    ranks = counted(profile.ranks, "rank")
+    if profile.ranks_read < profile.ranks:
+        ranks = f"{profile.ranks_read} of {ranks} ({profile.ranks - profile.ranks_read} missing)"
+    calls = counted(sum(call.count for call in profile.calls.values()), "MPI call")
+    return f"{ranks}, {profile.wall_seconds:.1f} s, {calls}"
+
+
+def profile_table(profile: Profile) -> str:
+    """The calls that took longest come first."""
+    calls = sorted(profile.calls.items(), key=lambda item: -item[1].seconds)
+    rows = [
+        [printable(name), f"{call.count:,}", f"{call.seconds:.6g}", "-" if call.bytes is None else f"{call.bytes:,}"]
+        for name, call in calls
+    ]
+    return aligned([["call", "count", "seconds", "bytes"], *rows]) if rows else "it lists no calls"
+
+
+def describe_end(end: JobEnd) -> str:
+    notes = f"; {end.events_dropped:,} events dropped" if end.events_dropped else ""
+    notes += f"; with the model trained on {end.application}" if end.application else ""
+    notes += "" if end.finalized else "; it did not reach MPI_Finalize"
+    notes += f"; code: {code_words(end.code, end.score)}"
+    notes += "".join(f", {_FLAG_PHRASES.get(flag, flag)}" for flag in end.flags)
+    return printable(f"{end.program}: {profile_words(end.profile)}{notes}")
 
 
 def describe(alert: Alert) -> str:

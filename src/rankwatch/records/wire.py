@@ -82,6 +82,8 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     contexts: bytes
     events: bytes
     readings: bytes
+    step: _Name = ""
+    account: _Name = ""
 
 
 @dataclass(slots=True)

@@ -3,19 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rankwatch.detect.model import Model
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.truth import read_truth
-from rankwatch.store.models import install_model, load_model
+from rankwatch.store.models import FAULT_MODELS
 from rankwatch.training.evaluation import judge_runs
 from rankwatch.training.fitting import Recipe, by_application, fit_model
 from rankwatch.training.scores import Score, score
 
 _HELD_OUT_EVERY = 4
-
-
-def installed_model(path: Path) -> Model:
-    return load_model(path if path.exists() else None)
 
 
 def split_runs(runs: Sequence[Path]) -> tuple[list[Path], list[Path]]:
@@ -39,9 +34,9 @@ def is_no_worse(new: Score, old: Score) -> bool:
 
 def refresh(runs: Sequence[Path], path: Path, recipe: Recipe | None) -> tuple[bool, dict[str, Score]]:
     """Returns whether the new model was installed, and the scores of both."""
-    old, (training, held_out) = installed_model(path), split_runs(runs)
+    old, (training, held_out) = FAULT_MODELS.installed(path), split_runs(runs)
     new = fit_model(training, old, recipe)
     scores = {name: score(judge_runs(held_out, model)) for name, model in (("installed", old), ("new", new))}
     if passed := is_no_worse(scores["new"], scores["installed"]):
-        install_model(path, new)
+        FAULT_MODELS.install(path, new)
     return passed, scores

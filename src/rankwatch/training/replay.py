@@ -10,6 +10,7 @@ from rankwatch.detect.detector import Detector
 from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import Input, Scan, Stop, Tick
+from rankwatch.records.profile import JobEnd
 from rankwatch.records.trace import TraceCutShortError, read_trace
 
 
@@ -25,6 +26,7 @@ class Replay:
         self.watched_seconds = 0.0
         self.clock = Tick(0, 0, 0)  # the latest
         self.detector = Detector(replace(self.header.settings, **changes), model)
+        self.ends: list[JobEnd] = []  # so far
         self._privileged = privileged
 
     def __iter__(self) -> Iterator[tuple[float, Alert]]:
@@ -34,6 +36,7 @@ class Replay:
                     self.watched_seconds += (record.now_ns - self.clock.now_ns) * 1e-9
                 self.clock = record
             outputs = self.detector.feed(record)
+            self.ends += [output for output in outputs if isinstance(output, JobEnd)]
             yield from ((self.clock.unix_ns * 1e-9, output) for output in outputs if isinstance(output, Alert))
 
     def _chosen_inputs(self) -> Iterator[Input]:

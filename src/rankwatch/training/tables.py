@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from rankwatch.records.text import describe, printable
+from rankwatch.records.text import aligned, describe, printable
 from rankwatch.training.evaluation import Evaluation
 from rankwatch.training.scores import Score
 
@@ -24,9 +24,7 @@ def table(scores: Mapping[str, Score]) -> str:
     columns = [column for column in _HEADINGS if any(getattr(scored, column).of for scored in scores.values())]
     rows: list[Sequence[str]] = [["", *(_HEADINGS[column] for column in columns)]]
     rows += [[printable(name), *(str(getattr(one, column)) for column in columns)] for name, one in scores.items()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, "Brackets hold 95% confidence intervals."])
+    return f"{aligned(rows)}\nBrackets hold 95% confidence intervals."
 
 
 def as_text(evaluation: Evaluation) -> str:

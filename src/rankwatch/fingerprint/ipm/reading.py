@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rankwatch.fingerprint.ipm.banner import BANNER_START, read_banners
 from rankwatch.fingerprint.ipm.log import ContentError, Log, LogError
+from rankwatch.fingerprint.ipm.own_profile import PROFILE_START, read_own_profile
 from rankwatch.fingerprint.ipm.tasks import read_tasks
 from rankwatch.fingerprint.ipm.totals import add_tasks
 from rankwatch.fingerprint.ipm.window import Window
@@ -12,6 +13,7 @@ from rankwatch.fingerprint.ipm.window import Window
 # A task counts as well as the root, because the header is rank 0's and may come late or be lost.
 _XML_START = rb"<(?:ipm_job_profile[\s>]|ipm>|task\s[^<>]{0,1000}ipm_version=)"
 _START = re.compile(_XML_START + b"|" + BANNER_START.pattern)
+_ANYTHING = re.compile(b"")
 
 
 def read_log(path: Path) -> Log:
@@ -26,6 +28,9 @@ def read_log(path: Path) -> Log:
 
 
 def _read(window: Window) -> Log:
+    window.search(_ANYTHING, 0)
+    if PROFILE_START.match(window.text):
+        return read_own_profile(window.text)
     start = window.search(_START, 0)
     if start is None:
         raise ContentError("is not an IPM log: it has neither IPM's XML nor its banner" if window.text else "is empty")

@@ -1,0 +1,1 @@
+"""Tells which code ran, from its MPI profile."""
