@@ -5,7 +5,7 @@ BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 DEMO_PACKAGES := gcc libc6-dev python3-venv openmpi-bin libopenmpi-dev
-TEST_PACKAGES := $(DEMO_PACKAGES) binutils g++ gfortran git lammps libmpich-dev libpapi-dev mpich
+TEST_PACKAGES := $(DEMO_PACKAGES) binutils g++ gfortran git lammps libmpich-dev libpapi-dev mpich systemd
 
 define install_packages
 	@[ $(APT) != yes ] || [ "$$(dpkg-query -Wf '$${db:Status-Status}\n' $(1) 2>&1 | sort -u)" = installed ] || \
