@@ -61,6 +61,7 @@ class Suspect(Struct, frozen=True):
     sockets: int | None  # None without the right to look
     working_set: WorkingSet | None
     measuring: bool  # its working set will be in the next scan
+    cgroup: str = ""
 
 
 class CoreTime(Struct, frozen=True):
