@@ -18,6 +18,7 @@ SHIM_FLAGS = [
     # Before glibc 2.34, dlsym and the thread keys are in libraries of their own.
     *("-Wl,-z,nodelete,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0"),
 ]
+HELPER_FLAGS = ["-fPIE", "-pie", "-fstack-protector-strong", "-Wl,-z,relro,-z,now"]
 FAULT_LIBRARY_FLAGS = ["-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-lm"]
 
 
@@ -36,6 +37,7 @@ def compile_c(sources: list[Path], output: Path, flags: list[str]) -> None:
 def compile_all() -> None:
     faults = SOURCES / "injector" / "faults.c"
     compile_c(sorted((SOURCES / "shim").glob("*.c")), NATIVE / "librankwatch.so", SHIM_FLAGS)
+    compile_c([SOURCES / "helper" / "main.c"], NATIVE / "rankwatch-helper", HELPER_FLAGS)
     compile_c([faults, faults.with_name("main.c")], NATIVE / "rankwatch-fault", ["-lm"])
     compile_c([faults, faults.with_name("thread.c")], NATIVE / "librankwatch-fault.so", FAULT_LIBRARY_FLAGS)
 

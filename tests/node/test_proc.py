@@ -11,6 +11,7 @@ import numpy as np
 
 from rankwatch.lab.faults import injector_command
 from rankwatch.node import procfs
+from rankwatch.node.helper import PrivateReader
 from rankwatch.node.sampler import Sampler
 from rankwatch.node.suspects import Inquiry
 from rankwatch.records.inputs import SAMPLE
@@ -30,7 +31,7 @@ def pinned(*command):
 
 
 def sightings(pid, ranks=()):
-    inquiry, seen = Inquiry(), []
+    inquiry, seen = Inquiry(PrivateReader()), []
     while len(seen) < 3:
         time.sleep(0.1)
         if scan := inquiry.look({CPU}, ranks):

@@ -92,6 +92,13 @@ def real_uid(pid: int) -> int:
     return int((PROC / f"{pid}/status").read_bytes().partition(b"\nUid:")[2].split(None, 1)[0])
 
 
+def cgroup(pid: int) -> str:
+    """Its path in systemd's hierarchy: the named one under cgroups v1, and else the unified one."""
+    lines = (PROC / f"{pid}/cgroup").read_bytes().split(b"\n")
+    paths = {controllers: path for _, controllers, path in (line.split(b":", 2) for line in lines if line)}
+    return paths.get(b"name=systemd", paths.get(b"", b"")).decode(errors="backslashreplace")
+
+
 def ancestors(stat: TaskStat) -> list[int]:
     """The parent first. The list ends early where an ancestor has just exited."""
     line: list[int] = []

@@ -3,9 +3,11 @@
 import threading
 import time
 from collections import deque
+from pathlib import Path
 
 import structlog
 
+from rankwatch.node.helper import PrivateReader, answers
 from rankwatch.node.suspects import Inquiry
 from rankwatch.node.tlb import evict_translations
 from rankwatch.records.inputs import Scan
@@ -19,13 +21,17 @@ log = structlog.get_logger()
 
 
 class Scanner:
-    def __init__(self) -> None:
+    def __init__(self, helper: Path | None = None) -> None:
+        """`helper` is the privileged helper's socket, which need not exist."""
+        self._private = PrivateReader(helper)
         self._request: tuple[frozenset[int], frozenset[int]] = (frozenset(), frozenset())
         self._changed = threading.Condition()
         self._closed = False
         self._scans: deque[Scan] = deque(maxlen=64)
         evict_translations(None)  # compiles its kernel now, and not in the middle of a fault
         threading.Thread(target=self._work, name="scanner", daemon=True).start()
+        if helper:  # systemd starts it at the first question, which would be too late for the first fault
+            threading.Thread(target=answers, args=[helper], name="helper", daemon=True).start()
 
     def request(self, cpus: frozenset[int], ranks: frozenset[int]) -> None:
         """Scans these cores until another request says otherwise."""
@@ -56,7 +62,7 @@ class Scanner:
 
     def _inquire(self) -> None:
         """A lasting fault is looked at less often, until another core is hit."""
-        inquiry, pause, looks, seen = Inquiry(), _FIRST_LOOK_SECONDS, 0, self._request[0]
+        inquiry, pause, looks, seen = Inquiry(self._private), _FIRST_LOOK_SECONDS, 0, self._request[0]
         while not self._closed:
             time.sleep(pause)
             cpus, ranks = self._request

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from rankwatch.node import procfs
+from rankwatch.node.helper import PrivateReader
 from rankwatch.node.tlb import evict_translations
 from rankwatch.records.inputs import CoreTime, Scan, Suspect, WorkingSet
 
@@ -30,7 +31,8 @@ class _Reading:
 class Inquiry:
     """One spell of looking. The first look only sets the clocks, and the second only learns who is busy."""
 
-    def __init__(self) -> None:
+    def __init__(self, private: PrivateReader) -> None:
+        self._private = private
         self._looked_ns = time.monotonic_ns()
         self._process_ns = _process_clocks()
         self._cores = procfs.core_ticks()
@@ -66,7 +68,7 @@ class Inquiry:
         while self._cleared:
             with suppress(OSError):
                 pid = self._cleared.pop()
-                working_sets[pid] = procfs.working_set(pid)
+                working_sets[pid] = self._private.working_set(pid)
         suspects: list[Suspect] = []
         on_core: Counter[int] = Counter()
         for before, now in sorted(pairs, key=lambda pair: -_run_seconds(*pair)):
@@ -75,8 +77,11 @@ class Inquiry:
                 on_core[now.stat.cpu] += 1
                 if share >= _MEASURED_SHARE and now.pid not in ranks:
                     self._begin_measuring(now)
+                sockets, measuring = None, now.pid in self._cleared
                 with suppress(OSError):
-                    suspects.append(_describe(before, now, working_sets.get(now.pid), now.pid in self._cleared))
+                    sockets = self._private.socket_count(now.pid)
+                with suppress(OSError):
+                    suspects.append(_describe(before, now, sockets, working_sets.get(now.pid), measuring))
         return suspects
 
     def _begin_measuring(self, reading: _Reading) -> None:
@@ -84,7 +89,7 @@ class Inquiry:
         if fits and pid not in self._cleared and self._measurements[pid] < _MAX_MEASUREMENTS:
             self._measurements[pid] += 1
             with suppress(OSError):
-                procfs.clear_references(pid)
+                self._private.clear_references(pid)
                 self._cleared.add(pid)
                 if not reading.stat.real_time:  # it would never let us on its core
                     evict_translations(reading.stat.cpu)
@@ -122,10 +127,10 @@ def _run_seconds(before: _Reading | None, now: _Reading) -> float:
     return own + min(children, _MAX_CHILDREN_PER_OWN_SECOND * own)
 
 
-def _describe(before: _Reading | None, now: _Reading, working_set: WorkingSet | None, measuring: bool) -> Suspect:
-    stat, sockets = now.stat, None
-    with suppress(OSError):
-        sockets = procfs.socket_count(now.pid)
+def _describe(
+    before: _Reading | None, now: _Reading, sockets: int | None, working_set: WorkingSet | None, measuring: bool
+) -> Suspect:
+    stat = now.stat
     return Suspect(
         pid=now.pid,
         tid=now.tid,
@@ -142,6 +147,7 @@ def _describe(before: _Reading | None, now: _Reading, working_set: WorkingSet | 
         sockets=sockets,
         working_set=working_set,
         measuring=measuring,
+        cgroup=procfs.cgroup(now.pid),
     )
 
 
