@@ -1,0 +1,245 @@
+# promtool test rules rankwatch.rules.test.yml
+rule_files: [rankwatch.rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: the first fault ever, one second between two scrapes, fires at once and for 40 minutes
+    interval: 1m
+    input_series:
+      - series: rankwatch_fault_info{instance="n1", job_id="7", rank="3", type="mem", cause="external", severity="info", culprit="updatedb"}
+        values: _x2 1x9 stale
+      - series: rankwatch_fault_job_info{instance="n1", job_id="7", user="u1", account="chem"}
+        values: _x2 1x9 stale
+      - series: rankwatch_faults_total{instance="n1", type="mem", cause="external", severity="info"}
+        values: 0 0 1x60
+    alert_rule_test:
+      - {eval_time: 1m, alertname: RankwatchFault}
+      - &first
+        eval_time: 2m
+        alertname: RankwatchFault
+        exp_alerts:
+          - exp_labels: {instance: n1, job_id: "7", rank: "3", culprit: updatedb, severity: info}
+            exp_annotations:
+              summary: "Job 7 on n1: rank 3 lost time to updatedb"
+              type: mem
+              owner: u1 (chem)
+              runbook: &fault docs/runbook.md#rankwatchfault
+      - {<<: *first, eval_time: 40m}
+      - {eval_time: 42m, alertname: RankwatchFault}
+      - {eval_time: 5m, alertname: RankwatchJobHitOnSeveralNodes}
+      - {eval_time: 5m, alertname: RankwatchRepeatedFaults}
+
+  - name: a fault whose type is corrected and whose severity rises is one alert, whatever the type
+    interval: 1m
+    input_series:
+      - series: rankwatch_fault_info{instance="n1", job_id="7", type="unknown", cause="unknown", severity="info"}
+        values: 1 stale
+      - series: rankwatch_fault_info{instance="n1", job_id="7", type="hang", cause="own_job", severity="page"}
+        values: _ 1x5
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: RankwatchFault
+        exp_alerts:
+          - exp_labels: {instance: n1, job_id: "7", severity: page}
+            exp_annotations:
+              summary: "Job 7 on n1: several ranks lost time to an unidentified task"
+              type: hang, unknown
+              owner: ""
+              runbook: *fault
+
+  - name: users' text is no markup, template, query or command, and two users may claim one job id
+    interval: 1m
+    input_series:
+      - series: rankwatch_fault_info{instance="n1", job_id="7\"};$(x)", rank="0", type="cpu", cause="external", severity="info", culprit="<b>{{.}}\n\x1b@é"}
+        values: 1x2
+      - series: rankwatch_fault_job_info{instance="n1", job_id="7\"};$(x)", user="u1", account="<!here>"}
+        values: 1x2
+      - series: rankwatch_fault_job_info{instance="n1", job_id="7\"};$(x)", user="u2"}
+        values: 1x2
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: RankwatchFault
+        exp_alerts:
+          - exp_labels: {instance: n1, job_id: '7"};$(x)', rank: "0", culprit: "<b>{{.}}\n\e@é", severity: info}
+            exp_annotations:
+              summary: "Job 7?????x? on n1: rank 0 lost time to ?b???.?????é"
+              type: cpu
+              owner: u1 (??here?), u2
+              runbook: *fault
+
+  - name: what a job does to itself is silent, however often
+    interval: 1m
+    input_series:
+      - series: rankwatch_fault_info{instance="n1", job_id="7", rank="0", type="cpu", cause="own_job", severity="info", culprit="solver"}
+        values: 1x20
+      - series: rankwatch_fault_info{instance="n2", job_id="7", rank="1", type="cpu", cause="io", severity="info", culprit="kworker"}
+        values: 1x20
+      - series: rankwatch_faults_total{instance="n1", type="cpu", cause="own_job", severity="info"}
+        values: 0+5x20
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname!="RankwatchDaemonDown"}', eval_time: 20m}
+
+  - name: a job on several nodes has its worst severity; two ranks on one node, or two clusters, do not count
+    interval: 1m
+    input_series:
+      - {series: 'rankwatch_fault_info{instance="n1", job_id="7", rank="0", severity="info"}', values: 1x2}
+      - {series: 'rankwatch_fault_info{instance="n2", job_id="7", rank="1", severity="info"}', values: 1x2}
+      - {series: 'rankwatch_fault_info{instance="n1", job_id="8", rank="0", severity="info"}', values: 1x2}
+      - {series: 'rankwatch_fault_info{instance="n2", job_id="8", rank="1", severity="page"}', values: 1x2}
+      - {series: 'rankwatch_fault_info{instance="n3", job_id="8", rank="2", severity="info"}', values: 1x2}
+      - {series: 'rankwatch_fault_info{instance="n4", job_id="9", rank="0", severity="page"}', values: 1x2}
+      - {series: 'rankwatch_fault_info{instance="n4", job_id="9", rank="1", severity="page"}', values: 1x2}
+      - {series: 'rankwatch_fault_info{cluster="b", instance="m1", job_id="9", rank="0", severity="info"}', values: 1x2}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: RankwatchJobHitOnSeveralNodes
+        exp_alerts:
+          - exp_labels: {job_id: "7", severity: info}
+            exp_annotations: {summary: Job 7 lost time on 2 nodes, runbook: &several docs/runbook.md#rankwatchjobhitonseveralnodes}
+          - exp_labels: {job_id: "8", severity: page}
+            exp_annotations: {summary: Job 8 lost time on 3 nodes, runbook: *several}
+
+  - name: repeated faults name the job if there is only one; a few, a restart or old ones are silent
+    interval: 1m
+    input_series:
+      - {series: 'rankwatch_faults_total{instance="n1", type="cpu", cause="external"}', values: 0+1x30}
+      - {series: 'rankwatch_faults_total{instance="n1", type="slow", cause="quota"}', values: 0+1x30}
+      - {series: 'rankwatch_fault_info{instance="n1", job_id="7", rank="0", severity="info"}', values: 1x30}
+      - {series: 'rankwatch_fault_info{instance="n1", job_id="7", rank="1", severity="page"}', values: 1x30}
+      - {series: 'rankwatch_faults_total{instance="n2", type="cpu", cause="external"}', values: 0+1x30}
+      - {series: 'rankwatch_fault_info{instance="n2", job_id="8", severity="info"}', values: 1x30}
+      - {series: 'rankwatch_fault_info{instance="n2", job_id="9", severity="info"}', values: 1x30}
+      - {series: 'rankwatch_faults_total{instance="n3", type="cpu", cause="external"}', values: 500x10 0x10 3x10}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: RankwatchRepeatedFaults
+        exp_alerts:
+          - exp_labels: {instance: n1, job_id: "7", severity: warning}
+            exp_annotations: {summary: n1 had 60 faults in 30 minutes, runbook: &repeated docs/runbook.md#rankwatchrepeatedfaults}
+          - exp_labels: {instance: n2, severity: warning}
+            exp_annotations: {summary: n2 had 30 faults in 30 minutes, runbook: *repeated}
+      - {eval_time: 60m, alertname: RankwatchRepeatedFaults}
+
+  - name: an unapproved code is one alert for all of its nodes; a misnamed one is silent
+    interval: 1m
+    input_series:
+      - {series: 'rankwatch_job_flag_info{instance="n1", job_id="7", user="u1", account="chem", code="hpl", flag="unapproved"}', values: 1x2}
+      - {series: 'rankwatch_job_flag_info{instance="n2", job_id="7", user="u1", account="chem", code="hpl", flag="unapproved"}', values: 1x2}
+      - {series: 'rankwatch_job_flag_info{instance="n1", job_id="8", user="u1", account="chem", code="hpl", flag="misnamed"}', values: 1x2}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: RankwatchUnapprovedCode
+        exp_alerts:
+          - exp_labels: {job_id: "7", user: u1, account: chem, code: hpl, severity: warning}
+            exp_annotations:
+              summary: Job 7 of u1 ran hpl, which is not approved for it
+              runbook: docs/runbook.md#rankwatchunapprovedcode
+
+  - name: a daemon that is down, stuck or restarting fires; a reboot, a slow turn or another exporter does not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="rankwatch", instance="n1"}', values: 1 0x20}
+      - {series: 'up{job="rankwatch", instance="n2"}', values: 1x9 0x7 1x5}
+      - {series: 'up{job="node", instance="n2"}', values: 0x20}
+      - {series: 'rankwatch_loop_age_seconds{instance="n3"}', values: 1+60x20}
+      - {series: 'rankwatch_loop_age_seconds{instance="n4"}', values: 2x14 45 2x5}
+      - {series: 'rankwatch_process_start_time_seconds{instance="n5"}', values: 0x2 180x2 360x2 540x2 720x9}
+      - {series: 'rankwatch_process_start_time_seconds{instance="n6"}', values: 0x2 180x2 360x15}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: RankwatchDaemonDown
+        exp_alerts:
+          - exp_labels: {job: rankwatch, instance: n1, severity: warning}
+            exp_annotations: {summary: The daemon on n1 does not answer, runbook: &down docs/runbook.md#rankwatchdaemondown}
+      - eval_time: 15m
+        alertname: RankwatchDaemonStuck
+        exp_alerts:
+          - exp_labels: {instance: n3, severity: warning}
+            exp_annotations:
+              summary: The daemon on n3 answers, but its main loop has stopped
+              runbook: docs/runbook.md#rankwatchdaemonstuck
+      - eval_time: 15m
+        alertname: RankwatchDaemonRestarting
+        exp_alerts:
+          - exp_labels: {instance: n5, severity: warning}
+            exp_annotations:
+              summary: The daemon on n5 started 4 times in an hour
+              runbook: docs/runbook.md#rankwatchdaemonrestarting
+
+  - name: scraping no daemon at all fires
+    interval: 1m
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: RankwatchDaemonDown
+        exp_alerts:
+          - exp_labels: {job: rankwatch, severity: warning}
+            exp_annotations: {summary: No daemon is being scraped, runbook: *down}
+
+  - name: lasting drops fire; one burst, a trickle or an idle node does not
+    interval: 1m
+    input_series:
+      - {series: 'rankwatch_events_total{instance="n1"}', values: 0+900x20}
+      - {series: 'rankwatch_events_dropped_total{instance="n1"}', values: 0+100x20}
+      - {series: 'rankwatch_events_total{instance="n2"}', values: 0+900x20}
+      - {series: 'rankwatch_events_dropped_total{instance="n2"}', values: 0x11 90000x9}
+      - {series: 'rankwatch_events_total{instance="n3"}', values: 0+900x20}
+      - {series: 'rankwatch_events_dropped_total{instance="n3"}', values: 0+1x20}
+      - {series: 'rankwatch_events_total{instance="n4"}', values: 0x20}
+      - {series: 'rankwatch_events_dropped_total{instance="n4"}', values: 0x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: RankwatchEventsDropped
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations:
+              summary: The jobs on n1 cannot send 10% of their events
+              runbook: docs/runbook.md#rankwatcheventsdropped
+
+  - name: a store or a config that stays bad fires; one that is soon mended does not
+    interval: 1m
+    input_series:
+      - {series: 'rankwatch_store_up{instance="n1", store="history"}', values: 1 0x20}
+      - {series: 'rankwatch_store_up{instance="n1", store="job_folder"}', values: 1x12 0x3 1x5}
+      - {series: 'rankwatch_config_ok{instance="n1"}', values: 1 0x20}
+      - {series: 'rankwatch_config_ok{instance="n2"}', values: 1x12 0x3 1x5}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: RankwatchStoreDown
+        exp_alerts:
+          - exp_labels: {instance: n1, store: history, severity: warning}
+            exp_annotations: {summary: The daemon on n1 cannot write its history, runbook: docs/runbook.md#rankwatchstoredown}
+      - eval_time: 15m
+        alertname: RankwatchConfigRefused
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations:
+              summary: The daemon on n1 refused its new config, and will not start with it
+              runbook: docs/runbook.md#rankwatchconfigrefused
+
+  - name: a refused model fires for an hour, even before the first scrape; a month-old one fires once for all nodes
+    interval: 1m
+    input_series:
+      - {series: 'rankwatch_models_refused_total{instance="n1"}', values: 0 1x90}
+      - {series: 'rankwatch_models_refused_total{instance="n2"}', values: 1x90}
+      - {series: 'rankwatch_process_start_time_seconds{instance="n2"}', values: 0x90}
+      - {series: 'rankwatch_models_refused_total{instance="n3"}', values: 0x90}
+      - {series: 'rankwatch_process_start_time_seconds{instance="n3"}', values: 0x90}
+      - {series: 'rankwatch_model_modified_time_seconds{instance="n1", model="faults"}', values: -2700000x90}
+      - {series: 'rankwatch_model_modified_time_seconds{instance="n2", model="faults"}', values: -2700000x90}
+      - {series: 'rankwatch_model_modified_time_seconds{instance="n1", model="codes"}', values: -2500000x90}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: RankwatchModelRefused
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations: {summary: The daemon on n1 refused a new model file, runbook: &refused docs/runbook.md#rankwatchmodelrefused}
+          - exp_labels: {instance: n2, severity: warning}
+            exp_annotations: {summary: The daemon on n2 refused a new model file, runbook: *refused}
+      - {eval_time: 70m, alertname: RankwatchModelRefused}
+      - eval_time: 70m
+        alertname: RankwatchModelStale
+        exp_alerts:
+          - exp_labels: {model: faults, severity: info}
+            exp_annotations:
+              summary: The model of faults is over 30 days old on 2 of the nodes
+              runbook: docs/runbook.md#rankwatchmodelstale

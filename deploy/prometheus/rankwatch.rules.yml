@@ -1,0 +1,155 @@
+# Severity `page` wakes someone, and only a fault that the daemon rated `page` has it. `warning` and `info` can wait.
+# A job id, a process name, a user and an account are users' text. Labels hold them as they are; in annotations,
+# a character that could be markup or a command becomes `?`.
+groups:
+  - name: rankwatch-faults
+    interval: 30s
+    rules:
+      # Half an hour of memory keeps an alert firing over a failed scrape, a restart and a fault that comes back, and
+      # until Alertmanager's next `group_interval`. Type and cause are dropped because the daemon may correct them.
+      - record: rankwatch:fault:recent
+        expr: |
+          max without (type, cause) (
+            max_over_time(rankwatch_fault_info{severity="page"}[30m])
+            or max_over_time(rankwatch_fault_info{cause!~"own_job|io"}[30m])
+          )
+
+      - alert: RankwatchFault
+        expr: rankwatch:fault:recent{severity="page"} or ignoring (severity) rankwatch:fault:recent
+        labels:
+          severity: "{{ $labels.severity }}"
+        annotations:
+          summary: >-
+            Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} on {{ $labels.instance }}:
+            {{ with $labels.rank }}rank {{ . }}{{ else }}several ranks{{ end }} lost time to
+            {{ with $labels.culprit }}{{ reReplaceAll `[^\pL\pN_ .:/+-]` "?" . }}{{ else }}an unidentified task{{ end }}
+          type: >-
+            {{ range $i, $fault := printf
+            "group by (type) (max_over_time(rankwatch_fault_info{instance=%q,job_id=%q,rank=%q,culprit=%q}[30m]))"
+            $labels.instance $labels.job_id $labels.rank $labels.culprit | query | sortByLabel "type" }}
+            {{- if $i }}, {{ end }}{{ $fault.Labels.type }}{{ end }}
+          owner: >-
+            {{ range $i, $job := printf "max_over_time(rankwatch_fault_job_info{instance=%q,job_id=%q}[30m])"
+            $labels.instance $labels.job_id | query | sortByLabel "user" }}
+            {{- if $i }}, {{ end }}{{ reReplaceAll `[^\pL\pN_.+-]` "?" $job.Labels.user }}
+            {{- with $job.Labels.account }} ({{ reReplaceAll `[^\pL\pN_.+-]` "?" . }}){{ end }}{{ end }}
+          runbook: docs/runbook.md#rankwatchfault
+
+      # It takes the worst severity of its faults, so that it travels in their notification.
+      - alert: RankwatchJobHitOnSeveralNodes
+        expr: |
+          (count by (cluster, job_id) (group by (cluster, job_id, instance) (rankwatch:fault:recent)) >= 2)
+          * on (cluster, job_id) group_left (severity) (
+            group by (cluster, job_id, severity) (rankwatch:fault:recent{severity="page"})
+            or on (cluster, job_id) group by (cluster, job_id, severity) (rankwatch:fault:recent)
+          )
+        labels:
+          severity: "{{ $labels.severity }}"
+        annotations:
+          summary: Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} lost time on {{ $value }} nodes
+          runbook: docs/runbook.md#rankwatchjobhitonseveralnodes
+
+      - record: rankwatch:faults:increase30m
+        expr: sum without (type, cause, severity) (increase(rankwatch_faults_total{cause!~"own_job|io"}[30m]))
+
+      # If all of them hit one job, it has that job's id, and Alertmanager leaves it to the job's notification.
+      - alert: RankwatchRepeatedFaults
+        expr: |
+          (rankwatch:faults:increase30m >= 10)
+          * ignoring (job_id) group_right () group without (rank, culprit, severity) (rankwatch:fault:recent)
+          and ignoring (job_id) count without (job_id) (group without (rank, culprit, severity) (rankwatch:fault:recent)) == 1
+          or ignoring (job_id) rankwatch:faults:increase30m >= 10
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} had {{ printf "%.0f" $value }} faults in 30 minutes'
+          runbook: docs/runbook.md#rankwatchrepeatedfaults
+
+      - alert: RankwatchUnapprovedCode
+        expr: group by (cluster, job_id, user, account, code) (max_over_time(rankwatch_job_flag_info{flag="unapproved"}[30m]))
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} of {{ reReplaceAll `[^\pL\pN_.+-]` "?" $labels.user }}
+            ran {{ $labels.code }}, which is not approved for it
+          runbook: docs/runbook.md#rankwatchunapprovedcode
+
+  - name: rankwatch-health
+    interval: 1m
+    rules:
+      - alert: RankwatchDaemonDown
+        expr: up{job="rankwatch"} == 0 or absent(up{job="rankwatch"})
+        for: 10m # longer than a reboot
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ with $labels.instance }}The daemon on {{ . }} does not answer{{ else }}No daemon is being scraped{{ end }}"
+          runbook: docs/runbook.md#rankwatchdaemondown
+
+      - alert: RankwatchDaemonStuck
+        expr: rankwatch_loop_age_seconds > 30
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon on {{ $labels.instance }} answers, but its main loop has stopped
+          runbook: docs/runbook.md#rankwatchdaemonstuck
+
+      # systemd's watchdog restarts a stuck daemon before the two rules above can see it.
+      - alert: RankwatchDaemonRestarting
+        expr: changes(rankwatch_process_start_time_seconds[1h]) >= 4
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon on {{ $labels.instance }} started {{ $value }} times in an hour
+          runbook: docs/runbook.md#rankwatchdaemonrestarting
+
+      - alert: RankwatchEventsDropped
+        expr: |
+          rate(rankwatch_events_dropped_total[5m])
+          / (rate(rankwatch_events_dropped_total[5m]) + rate(rankwatch_events_total[5m])) > 0.01
+        for: 10m # the drops of a restart arrive all at once
+        labels:
+          severity: warning
+        annotations:
+          summary: The jobs on {{ $labels.instance }} cannot send {{ humanizePercentage $value }} of their events
+          runbook: docs/runbook.md#rankwatcheventsdropped
+
+      - alert: RankwatchStoreDown
+        expr: rankwatch_store_up == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon on {{ $labels.instance }} cannot write its {{ $labels.store }}
+          runbook: docs/runbook.md#rankwatchstoredown
+
+      - alert: RankwatchConfigRefused
+        expr: rankwatch_config_ok == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon on {{ $labels.instance }} refused its new config, and will not start with it
+          runbook: docs/runbook.md#rankwatchconfigrefused
+
+      # The second line is for a count that was above 0 at the first scrape, which shows no increase.
+      - alert: RankwatchModelRefused
+        expr: |
+          increase(rankwatch_models_refused_total[1h]) > 0
+          or (rankwatch_models_refused_total > 0 and time() - rankwatch_process_start_time_seconds < 3600)
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon on {{ $labels.instance }} refused a new model file
+          runbook: docs/runbook.md#rankwatchmodelrefused
+
+      - alert: RankwatchModelStale
+        expr: count by (cluster, model) (time() - rankwatch_model_modified_time_seconds > 30 * 86400)
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: The model of {{ $labels.model }} is over 30 days old on {{ $value }} of the nodes
+          runbook: docs/runbook.md#rankwatchmodelstale
