@@ -1,1 +1,9 @@
-"""The subscriber."""
+"""Follows the alerts and job ends of many daemons. Only the names here are public; see docs/subscribers.md."""
+
+from rankwatch.client.events import Event, Notice
+from rankwatch.client.following import follow
+from rankwatch.records.alert import Alert
+from rankwatch.records.errors import RankwatchError
+from rankwatch.records.profile import JobEnd
+
+__all__ = ["Alert", "Event", "JobEnd", "Notice", "RankwatchError", "follow"]

@@ -36,10 +36,12 @@ class Publisher:
             stack.callback(context.destroy, linger=500)
             # A PUB socket would keep any number of subscriptions, and show us none.
             self._socket = context.socket(zmq.XPUB)
+            self._socket.setsockopt(zmq.XPUB_VERBOSER, 1)
             self._socket.maxmsgsize = _MAX_SUBSCRIPTION_BYTES
             self._socket.sndhwm = _MAX_QUEUED_MESSAGES
             # libzmq does not return while a subscription waits, so a flood must keep running dry.
-            self._socket.rcvhwm = 1
+            # An authenticated peer's credential takes one place in the queue for good.
+            self._socket.rcvhwm = 2 if clients else 1
             self._socket.rcvbuf = 4096
             self._socket.ipv6 = "[" in endpoint
             if key:
