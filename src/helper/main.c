@@ -23,19 +23,23 @@ struct answer {
     int64_t error, first, second;
 };
 
-static const char *proc_path(int32_t pid, const char *name) {
+static const char *proc_path(int32_t pid, const char *name)
+{
     static char path[64];
     snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
     return path;
 }
 
-static struct answer socket_count(int32_t pid) {
+static struct answer socket_count(int32_t pid)
+{
     DIR *folder = opendir(proc_path(pid, "fd"));
-    if (!folder) return (struct answer){.error = errno};
+    if (!folder)
+        return (struct answer){.error = errno};
     struct answer answer = {0};
     struct dirent *entry;
     for (int seen = 0; seen < MAX_DESCRIPTORS && (entry = readdir(folder));) {
-        if (entry->d_name[0] == '.') continue;
+        if (entry->d_name[0] == '.')
+            continue;
         seen++;
         char target[sizeof "socket:"] = "";
         if (readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) < 0 && errno != ENOENT)
@@ -46,47 +50,60 @@ static struct answer socket_count(int32_t pid) {
     return answer;
 }
 
-static struct answer clear_references(int32_t pid) {
+static struct answer clear_references(int32_t pid)
+{
     int file = open(proc_path(pid, "clear_refs"), O_WRONLY);
-    if (file < 0) return (struct answer){.error = errno};
+    if (file < 0)
+        return (struct answer){.error = errno};
     struct answer answer = {.error = write(file, "1", 1) < 0 ? errno : 0};
     close(file);
     return answer;
 }
 
 /* Only the sums leave: the file itself would give away the process's addresses and the names of its files. */
-static struct answer working_set(int32_t pid) {
+static struct answer working_set(int32_t pid)
+{
     FILE *file = fopen(proc_path(pid, "smaps"), "r");
-    if (!file) return (struct answer){.error = errno};
+    if (!file)
+        return (struct answer){.error = errno};
     struct answer answer = {0};
     char *line = NULL;
     size_t room = 0;
     long long touched_kib = 0, own_kib;
     while (getline(&line, &room, file) > 0) {
-        if (sscanf(line, "Referenced: %lld", &touched_kib) == 1) answer.second += 1024 * touched_kib;
+        if (sscanf(line, "Referenced: %lld", &touched_kib) == 1)
+            answer.second += 1024 * touched_kib;
         if (sscanf(line, "Anonymous: %lld", &own_kib) == 1)
             answer.first += 1024 * (own_kib < touched_kib ? own_kib : touched_kib);
     }
-    if (ferror(file)) answer.error = errno;
+    if (ferror(file))
+        answer.error = errno;
     free(line);
     fclose(file);
     return answer;
 }
 
-static struct answer answer_to(struct question question) {
+static struct answer answer_to(struct question question)
+{
     switch (question.kind) {
-    case SOCKET_COUNT: return socket_count(question.pid);
-    case CLEAR_REFERENCES: return clear_references(question.pid);
-    case WORKING_SET: return working_set(question.pid);
-    default: return (struct answer){.error = EINVAL};
+    case SOCKET_COUNT:
+        return socket_count(question.pid);
+    case CLEAR_REFERENCES:
+        return clear_references(question.pid);
+    case WORKING_SET:
+        return working_set(question.pid);
+    default:
+        return (struct answer){.error = EINVAL};
     }
 }
 
-static void serve(int connection) {
+static void serve(int connection)
+{
     struct timeval patience = {.tv_sec = 1};
     setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     struct question question;
-    if (recv(connection, &question, sizeof question, MSG_TRUNC) != sizeof question) return;
+    if (recv(connection, &question, sizeof question, MSG_TRUNC) != sizeof question)
+        return;
     /* A read that hangs on one process's memory ends this one, and systemd starts another for the next question. */
     alarm(STALL_SECONDS);
     struct answer answer = answer_to(question);
@@ -94,7 +111,8 @@ static void serve(int connection) {
     send(connection, &answer, sizeof answer, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-int main(void) {
+int main(void)
+{
     for (;;) {
         int connection = accept(LISTENER, NULL, NULL);
         if (connection >= 0) {

@@ -8,6 +8,7 @@ import time
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 
 from rankwatch.lab.faults import injector_command
 from rankwatch.node import procfs
@@ -73,7 +74,7 @@ def test_an_inquiry_finds_who_runs_on_a_core_and_how_much_memory_it_touches():
     with pinned(*injector_command("MEM_1MB_All", 60)) as process:
         first, *later = sightings(process.pid)
     assert (first.comm, first.uid, first.ancestors[0]) == ("rankwatch-fault", os.getuid(), os.getpid())
-    assert first.sockets == 0
+    assert (first.sockets, first.cgroup) == (0, procfs.cgroup(os.getpid()))
     assert 900 << 10 < max(seen.working_set.anonymous_bytes for seen in later if seen.working_set) < 1200 << 10
 
 
@@ -81,3 +82,20 @@ def test_a_ranks_memory_is_never_touched():
     with pinned(*injector_command("MEM_1MB_All", 60)) as process:
         seen = sightings(process.pid, ranks={process.pid})
     assert [(suspect.measuring, suspect.working_set) for suspect in seen] == [(False, None)] * 3
+
+
+@pytest.mark.parametrize(
+    ("lines", "path"),
+    [
+        (b"0::/system.slice/a:b.service\n", "/system.slice/a:b.service"),
+        (b"4:memory:/other\n1:name=systemd:/system.slice/cron.service\n0::/\n", "/system.slice/cron.service"),
+        (b"0::/\xff\r\n", "/\\xff\r"),
+        (b"4:memory:/other\n", ""),
+    ],
+    ids=["v2", "v1", "bad bytes", "no systemd"],
+)
+def test_a_cgroup_is_the_one_that_systemd_knows(tmp_path, monkeypatch, lines, path):
+    (tmp_path / "7").mkdir()
+    (tmp_path / "7" / "cgroup").write_bytes(lines)
+    monkeypatch.setattr(procfs, "PROC", tmp_path)
+    assert procfs.cgroup(7) == path

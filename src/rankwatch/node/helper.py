@@ -23,9 +23,9 @@ _Result = TypeVar("_Result")
 
 
 def answers(path: Path) -> bool:
-    """Whether the helper starts, lets this user in, and may look at root's processes."""
+    """Whether the helper starts, lets this user in, and may look at this process."""
     try:
-        _ask(path, _SOCKET_COUNT, 1, _START_SECONDS)
+        _ask(path, _SOCKET_COUNT, os.getpid(), _START_SECONDS)
     except OSError:
         return False
     return True
