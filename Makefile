@@ -5,14 +5,29 @@ BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 DEMO_PACKAGES := gcc libc6-dev python3-venv openmpi-bin libopenmpi-dev
-TEST_PACKAGES := $(DEMO_PACKAGES) binutils g++ gfortran git lammps libmpich-dev libpapi-dev mpich systemd
+# Each of these packages has a service of the same name. The tests run copies of their own.
+SERVICES := munge prometheus prometheus-alertmanager slurmctld slurmd
+TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils faketime g++ gfortran git iproute2 lammps libmpich-dev \
+	libpapi-dev mpich slurm-client systemd
+LONG_TEST_PACKAGES := qemu-user
 
+# Debian starts a service when it is installed, and at every boot. So, for this one run of apt, the two programs that
+# would start it do nothing; and afterwards the services that came with this run are disabled.
 define install_packages
-	@[ $(APT) != yes ] || [ "$$(dpkg-query -Wf '$${db:Status-Status}\n' $(1) 2>&1 | sort -u)" = installed ] || \
-		{ $(SUDO) apt-get update -q && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy $(1); }
+	@[ $(APT) = yes ] || exit 0; \
+	lacking() { for name; do dpkg-query -Wf '$${db:Status-Status}\n' $$name 2>&1 | grep -qx installed || echo $$name; done; }; \
+	packages=$$(lacking $(1)); services=$$(lacking $(filter $(SERVICES),$(1))); \
+	[ -n "$$packages" ] || exit 0; \
+	stubs=$$(mktemp -d) || exit; \
+	trap 'rm -r $$stubs; for name in $$services; do [ ! -x /etc/init.d/$$name ] || $(SUDO) update-rc.d $$name disable; done' EXIT; \
+	trap 'exit 1' HUP INT TERM; \
+	ln -s /bin/true $$stubs/invoke-rc.d && ln -s /bin/true $$stubs/deb-systemd-invoke && \
+	$(SUDO) apt-get update -q && \
+	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends \
+		-o DPkg::Path=$$stubs:/usr/sbin:/usr/bin:/sbin:/bin $$packages
 endef
 
-.PHONY: demo test test-long lint native demo-packages test-packages
+.PHONY: demo test test-long lint native demo-packages test-packages long-test-packages
 
 demo: .venv/for-demo
 	$(BIN)/rankwatch demo
@@ -20,7 +35,7 @@ demo: .venv/for-demo
 test: lint native
 	$(BIN)/pytest -q
 
-test-long: native
+test-long: native long-test-packages
 	$(BIN)/pytest -q -m long
 
 lint: .venv/for-test
@@ -37,6 +52,9 @@ demo-packages:
 
 test-packages:
 	$(call install_packages,$(TEST_PACKAGES))
+
+long-test-packages: test-packages
+	$(call install_packages,$(LONG_TEST_PACKAGES))
 
 .venv/for-demo: pyproject.toml $(wildcard src/shim/* src/injector/*) | demo-packages
 	$(PYTHON) -m venv .venv
