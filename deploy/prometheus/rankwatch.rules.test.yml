@@ -95,9 +95,9 @@ tests:
         alertname: RankwatchJobHitOnSeveralNodes
         exp_alerts:
           - exp_labels: {job_id: "7", severity: info}
-            exp_annotations: {summary: Job 7 lost time on 2 nodes, runbook: &several docs/runbook.md#rankwatchjobhitonseveralnodes}
+            exp_annotations: {summary: Job 7 lost time on 2 nodes or more, runbook: &several docs/runbook.md#rankwatchjobhitonseveralnodes}
           - exp_labels: {job_id: "8", severity: page}
-            exp_annotations: {summary: Job 8 lost time on 3 nodes, runbook: *several}
+            exp_annotations: {summary: Job 8 lost time on 3 nodes or more, runbook: *several}
 
   - name: repeated faults name the job if there is only one; a few, a restart or old ones are silent
     interval: 1m

@@ -36,6 +36,7 @@ groups:
           runbook: docs/runbook.md#rankwatchfault
 
       # It takes the worst severity of its faults, so that it travels in their notification.
+      # "Or more", because Prometheus sends a changed count only once a minute.
       - alert: RankwatchJobHitOnSeveralNodes
         expr: |
           (count by (cluster, job_id) (group by (cluster, job_id, instance) (rankwatch:fault:recent)) >= 2)
@@ -46,7 +47,7 @@ groups:
         labels:
           severity: "{{ $labels.severity }}"
         annotations:
-          summary: Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} lost time on {{ $value }} nodes
+          summary: Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} lost time on {{ $value }} nodes or more
           runbook: docs/runbook.md#rankwatchjobhitonseveralnodes
 
       - record: rankwatch:faults:increase30m
