@@ -1,3 +1,4 @@
+import os
 import subprocess
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from rigs.collector import SHIM, Collector
 from rigs.mpi import job_environment
 
 PROGRAMS = Path(__file__).parent / "programs"
+PRELOAD = os.environ.get("PRELOAD_UNDER_TEST", SHIM)  # test_sanitizers.py sets it
 
 
 @dataclass
@@ -65,7 +67,7 @@ def steps(mpi, build):
 def environment(socket_path):
     def environment(**settings):
         """A setting of None unsets its variable."""
-        defaults = {"LD_PRELOAD": SHIM, "RANKWATCH_SOCKET": socket_path, "RANKWATCH_COUNTERS": "none"}
+        defaults = {"LD_PRELOAD": PRELOAD, "RANKWATCH_SOCKET": socket_path, "RANKWATCH_COUNTERS": "none"}
         # Open MPI otherwise starts a daemon for a singleton, and waits for seconds after a rank has failed.
         settings = defaults | {"OMPI_MCA_ess_singleton_isolated": 1, "OMPI_MCA_odls_base_sigkill_timeout": 0} | settings
         return {name: value for name, value in job_environment(**settings).items() if settings.get(name, 1) is not None}
