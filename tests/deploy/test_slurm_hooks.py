@@ -153,3 +153,14 @@ def test_the_epilog_leaves_the_jobs_uid_and_may_run_again(node):
 def test_without_a_job_id_or_a_daemon_a_hook_succeeds_and_leaves_nothing(node, hook, variables):
     assert node.run(hook, **variables).stderr == ""
     assert sorted(path.name for path in node.folder.rglob("*")) == ["ended", "jobs"]
+
+
+@pytest.mark.parametrize(("hook", "lines"), [("task-prolog", PRELOADS), ("epilog", [])])
+def test_a_hook_succeeds_without_the_programs_that_it_calls(tmp_path, hook, lines):
+    hide = 'for program in /bin/ln /usr/bin/timeout; do mount --bind /dev/null $program; done; exec "$0"'
+    site = {"RANKWATCH_SOCKET": tmp_path / "events.sock", "RANKWATCH_SLURM_SETTINGS": tmp_path / "settings"}
+    environment = {"PATH": os.defpath, "RANKWATCH_SHIM": SHIM, **site, **JOB}
+    output = subprocess.check_output(
+        ["unshare", "--mount", "sh", "-ec", hide, HOOKS / hook], env=environment, text=True
+    )
+    assert output.splitlines() == lines

@@ -53,7 +53,7 @@ class Server:
 
 
 @contextmanager
-def _running(program, config, *flags):
+def running_server(program, config, *flags):
     log = config.with_suffix(".log")
     with log.open("w") as stderr:
         command = [program, f"--config.file={config}", "--web.listen-address=127.0.0.1:0", *flags]
@@ -85,7 +85,7 @@ def running_prometheus(folder, nodes, alertmanager=None):
     (folder / SCRAPING.name).write_text(yaml.safe_dump(config))
 
     flags = [f"--storage.tsdb.path={folder}/tsdb", "--rules.alert.resend-delay=1s"]
-    with _running("prometheus", folder / SCRAPING.name, *flags) as server:
+    with running_server("prometheus", folder / SCRAPING.name, *flags) as server:
         wait_until(lambda: len(server.query("up == 1")) == len(nodes))
         if alertmanager:
             wait_until(lambda: server.api("v1/alertmanagers")["data"]["activeAlertmanagers"])
@@ -109,7 +109,7 @@ def running_alertmanager(folder, speed):
         (folder / ROUTE.name).write_text(_faster(config, speed))
         flags = [f"--storage.path={folder}/alertmanager", "--cluster.listen-address="]
         try:
-            with _running("prometheus-alertmanager", folder / ROUTE.name, *flags) as server:
+            with running_server("prometheus-alertmanager", folder / ROUTE.name, *flags) as server:
                 yield server, notifications
         finally:
             webhook.shutdown()

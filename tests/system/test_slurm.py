@@ -1,0 +1,119 @@
+"""The hooks under a real Slurm: a job id is not a run."""
+
+import re
+
+import pytest
+
+from rigs.service import wait_until
+from rigs.slurm import NODES, USER, running_cluster
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with running_cluster() as cluster:
+        yield cluster
+        wait_until(lambda: cluster.node_states() == ["idle", "idle"])  # no hook has drained one
+
+
+@pytest.fixture(scope="module")
+def program(cluster, habits):
+    return f"{cluster.install(habits)} none"
+
+
+def places(ends):
+    return sorted((end["host"], end["step"]) for end in ends)
+
+
+def heard_events(cluster):
+    """Gives a condition: that more events have arrived since."""
+
+    def events():
+        return sum(daemon.metric("rankwatch_events_total") for daemon in cluster.daemons.values())
+
+    before = events()
+    return lambda: events() > before + 20
+
+
+def test_each_step_is_a_run_with_the_jobs_user_and_account(cluster, program):
+    script = f"srun {program} 0.1; srun {program} 0.1; printenv LD_PRELOAD; srun printenv LD_PRELOAD"
+    job = cluster.submit(script, "--nodes=2", "--account=chem", LD_PRELOAD="libm.so.6")
+    assert cluster.output(job).split() == ["/opt/rankwatch/lib/librankwatch.so:libm.so.6"] * 3
+    ends = cluster.ends(job, 4)
+    assert places(ends) == [("n1", "0"), ("n1", "1"), ("n2", "0"), ("n2", "1")]
+    assert {end["run"] for end in ends} == {f"slurm-{job}.0.0", f"slurm-{job}.1.0"}
+    assert {(end["uid"], end["user"], end["account"]) for end in ends} == {(USER.pw_uid, USER.pw_name, "chem")}
+
+
+def test_each_task_of_an_array_is_a_job(cluster, program):
+    array = cluster.submit(f"srun {program} 0.1; echo $SLURM_JOB_ID", "--array=1-2", "--output=slurm-%A.out")
+    jobs = cluster.output(array).split()
+    assert [[end["run"] for end in cluster.ends(job, 1)] for job in jobs] == [[f"slurm-{job}.0.0"] for job in jobs]
+    assert len(set(jobs)) == 2
+
+
+def test_mpirun_in_a_batch_script_is_one_run_of_all_its_ranks(cluster, program):
+    job = cluster.submit(f"mpirun.openmpi --bind-to none -np 2 {program} 0.1", "--nodes=1", "--ntasks=2")
+    assert cluster.output(job) == ""
+    (end,) = cluster.ends(job, 1)
+    assert (end["step"], end["profile"]["ranks_read"], end["finalized"]) == (None, 2, True)
+
+
+def test_mpirun_reaches_the_jobs_other_node(cluster, program):
+    job = cluster.submit(f"mpirun.openmpi --bind-to none {program} 0.1", "--nodes=2", "--ntasks-per-node=1")
+    assert cluster.output(job) == ""
+    parts = [(end["host"], end["profile"]["ranks_read"], end["profile"]["ranks"]) for end in cluster.ends(job, 2)]
+    assert parts == [(node, 1, 2) for node in NODES]
+
+
+def test_a_job_with_a_private_tmp_is_watched(cluster, program):
+    private = "unshare --map-root-user --mount sh -c 'mount -t tmpfs tmpfs /tmp && exec ./habits none 0'"
+    (end,) = cluster.ends(cluster.submit(private), 1)
+    assert end["uid"] == USER.pw_uid
+
+
+def test_a_requeued_job_is_two_runs(cluster, program):
+    running = heard_events(cluster)
+    job = cluster.submit(f'srun {program} $([ "$SLURM_RESTART_COUNT" ] && echo 0.1 || echo 200)', "--requeue")
+    wait_until(running)
+    cluster.run("scontrol", "requeue", job)
+    wait_until(lambda: cluster.run("squeue", "--noheader", "--format=%T", "--jobs", job) == "PENDING")
+    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now+2")  # Slurm would hold it for two minutes
+    runs = {end["run"]: end["finalized"] for end in cluster.ends(job, 2)}
+    assert runs == {f"slurm-{job}.0.0": False, f"slurm-{job}.0.1": True}
+
+
+def test_jobs_that_are_left_alone_run_and_are_counted_on_each_node_by_reason(cluster):
+    cases = {
+        "switched_off": ("enabled = no", "--partition=batch"),
+        "partition": ("partitions = batch", "--partition=debug"),
+        "account": ("accounts = chem", "--account=physics"),
+        "opted_out": ("", "--export=ALL,RANKWATCH_DISABLE=1"),
+    }
+    try:
+        for settings, flag in cases.values():
+            cluster.settings.write_text(settings)
+            assert cluster.run("srun", "--nodes=2", flag, "sh", "-c", "echo ran$LD_PRELOAD") == "ran\nran"
+    finally:
+        cluster.settings.unlink()
+    wait_until(lambda: all(cluster.unwatched(reason) == [1, 1] for reason in cases))
+
+
+def test_a_job_without_mpi_is_counted_and_a_short_one_with_mpi_is_not(cluster, program):
+    watched = cluster.submit(f"srun {program} 0", "--nodes=2")
+    cluster.output(watched)
+    serial = cluster.submit("true", "--nodes=2")
+    story = wait_until(lambda: len((story := cluster.story(serial))["unwatched"]) == 2 and story)
+    assert story["verdict"] == "not_watched"
+    assert {part["host"]: part["reason"] for part in story["unwatched"]} == {"n1": "no_events", "n2": "no_tasks"}
+    assert cluster.story(watched)["unwatched"] == []
+
+
+def test_a_job_that_hits_its_time_limit_still_ends_with_a_profile(cluster, program):
+    running = heard_events(cluster)
+    job = cluster.submit(f"srun {program} 200", "--time=1")
+    wait_until(running)
+    cluster.advance_controllers_clock(90)  # the least limit is a minute, and Slurm looks twice a minute
+    assert re.search("CANCELLED AT .* DUE TO TIME LIMIT", cluster.output(job))
+    (end,) = cluster.ends(job, 1)
+    assert not end["finalized"]
+    assert end["profile"]["calls"]["MPI_Barrier"]["count"] > 0
