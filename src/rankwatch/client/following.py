@@ -21,6 +21,8 @@ from rankwatch.records.errors import RankwatchError, UsageError
 from rankwatch.records.heartbeat import HEARTBEAT_SECONDS
 
 _SILENT_SECONDS = 3 * HEARTBEAT_SECONDS
+_ROUND_SECONDS = 0.1
+_CONNECTIONS_A_ROUND = 50  # thousands of handshakes at once would take long enough to look like silence
 _RECONNECT_MS = 500  # libzmq adds up to as much again, at random
 _MAX_MESSAGE_BYTES = 4 << 20
 _MAX_MONITORS = 100  # each takes two more sockets, and libzmq looks at all of them whenever any socket closes
@@ -57,9 +59,7 @@ def follow(
         public, secret = read_key_pair(Path(key)) if key else zmq.curve_keypair()
         options[zmq.CURVE_SERVERKEY] = read_public_key(Path(server_key))
         options |= {zmq.CURVE_PUBLICKEY: public, zmq.CURVE_SECRETKEY: secret}
-    with closing(_Links(len(nodes), options)) as links:
-        for node in nodes:
-            links.connect(node)
+    with closing(_Links(nodes, options)) as links:
         while True:
             yield from links.wait()
 
@@ -71,11 +71,14 @@ class _Link:
     monitor: "zmq.Socket[bytes] | None"  # until the first message
     deadline: float
     trouble: str | None  # the kind of notice given since the last message
+    silences: int  # deadlines passed since then
 
 
 class _Links:
-    def __init__(self, count: int, options: dict[int, int | bytes]) -> None:
-        descriptors = _allow_descriptors(count)
+    def __init__(self, nodes: list[Node], options: dict[int, int | bytes]) -> None:
+        descriptors = _allow_descriptors(len(nodes))
+        self._unconnected = nodes[::-1]
+        self._next_round = 0.0
         self._options = options
         self._context = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, descriptors)
@@ -86,12 +89,46 @@ class _Links:
         self._monitors = 0
         self._serial = itertools.count()
 
-    def connect(self, node: Node, trouble: str | None = None) -> None:
+    def wait(self) -> Iterator[Event]:
+        due = self._next_round if self._unconnected else max(self._oldest()[1].deadline, self._next_round)
+        seconds = 0 if self._ready else max(due - time.monotonic(), 0)
+        # A socket's descriptor tells only of changes, so it stays ready until it is found empty.
+        ready = self._ready | {descriptor: None for descriptor, _ in self._epoll.poll(seconds)}
+        self._ready = {}
+        for descriptor in ready:
+            yield from self._read(descriptor)
+        if time.monotonic() >= due:
+            self._next_round = time.monotonic() + _ROUND_SECONDS
+            for _ in range(_CONNECTIONS_A_ROUND):
+                yield from self._connect_next()
+
+    def close(self) -> None:
+        for link in self._links.values():
+            self._end_monitor(link)
+        self._context.destroy(linger=0)
+        self._epoll.close()
+
+    def _oldest(self) -> tuple[int, _Link]:
+        return next(iter(self._links.items()))
+
+    def _connect_next(self) -> Iterator[Event]:
+        if self._unconnected:
+            self._connect(self._unconnected.pop())
+            return
+        descriptor, link = self._oldest()
+        if link.deadline <= time.monotonic():
+            # The caller may have kept us waiting, and then the node is not to blame.
+            self._ready.pop(descriptor, None)
+            yield from self._read(descriptor)
+            if descriptor not in self._ready:
+                yield from self._start_over(descriptor)
+
+    def _connect(self, node: Node, trouble: str | None = None, silences: int = 0) -> None:
         socket = self._context.socket(zmq.SUB)
         for option, value in self._options.items():
             socket.set(option, value)
         socket.ipv6 = "[" in node.endpoint
-        link = _Link(node, socket, self._monitor(socket), time.monotonic() + _SILENT_SECONDS, trouble)
+        link = _Link(node, socket, self._monitor(socket), time.monotonic() + _SILENT_SECONDS, trouble, silences)
         descriptor = socket.fileno()
         self._links[descriptor] = link
         self._epoll.register(descriptor, select.EPOLLIN)
@@ -101,26 +138,6 @@ class _Links:
         except (zmq.ZMQError, UnicodeError):
             raise UsageError(f"{node.endpoint!r} is not an endpoint; write it as tcp://HOST:PORT") from None
 
-    def wait(self) -> Iterator[Event]:
-        oldest, link = next(iter(self._links.items()))
-        seconds = 0 if self._ready else max(link.deadline - time.monotonic(), 0)
-        # A socket's descriptor tells only of changes, so it stays ready until it is found empty.
-        ready = self._ready | {descriptor: None for descriptor, _ in self._epoll.poll(seconds)}
-        self._ready = {}
-        for descriptor in ready:
-            yield from self._read(descriptor)
-        # The caller may have kept us waiting, and then the node is not to blame.
-        if link.deadline <= time.monotonic():
-            yield from self._read(oldest)
-            if oldest not in self._ready and link.deadline <= time.monotonic():
-                yield from self._start_over(oldest)
-
-    def close(self) -> None:
-        for link in self._links.values():
-            self._end_monitor(link)
-        self._context.destroy(linger=0)
-        self._epoll.close()
-
     def _read(self, descriptor: int) -> Iterator[Event]:
         """One message at a time, so that a busy node does not starve the others."""
         link = self._links[descriptor]
@@ -129,22 +146,32 @@ class _Links:
         except zmq.Again:
             return
         self._ready[descriptor] = None
-        self._links.move_to_end(descriptor)
-        link.deadline = time.monotonic() + _SILENT_SECONDS
+        self._postpone(descriptor)
+        link.silences = 0
         self._end_monitor(link)
         if link.trouble:
             link.trouble = None
             yield link.node.notice("back", f"{link.node.endpoint} answers now")
         yield from link.node.read(frames)
 
+    def _postpone(self, descriptor: int) -> None:
+        self._links.move_to_end(descriptor)
+        self._links[descriptor].deadline = time.monotonic() + _SILENT_SECONDS
+
     def _start_over(self, descriptor: int) -> Iterator[Event]:
         """libzmq never reconnects if a node vanishes without closing, or after a failed handshake."""
-        link = self._links.pop(descriptor)
+        link = self._links[descriptor]
+        link.silences += 1
+        # Ever more rarely, or a busy host would cut every handshake short and never finish one.
+        if link.silences not in (1, 2, 4) and link.silences % 8:
+            self._postpone(descriptor)
+            return
+        del self._links[descriptor]
         endpoint, refusal = link.node.endpoint, _refusal(link)
         self._end_monitor(link)
         self._epoll.unregister(descriptor)
         link.socket.close()
-        self.connect(link.node, "refused" if refusal else link.trouble or "silent")
+        self._connect(link.node, "refused" if refusal else link.trouble or "silent", link.silences)
         if refusal and link.trouble != "refused":
             yield link.node.notice("refused", f"{endpoint} {refusal}")
         elif not link.trouble:
