@@ -6,20 +6,20 @@ import signal
 import socket
 import stat
 import threading
+import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 import zmq
 
+from rankwatch.daemon import barring
 from rankwatch.daemon import ingest as ingest_module
 from rankwatch.daemon.ingest import Ingest
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.inputs import Received
 from rigs.scenes import batch
+from rigs.senders import as_user, frame, raw_peer
 from rigs.service import running_daemon, wait_until
-
-GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(20, b"\0") + bytes(32)
-READY = b"\x04\x1a\x05READY\x0bSocket-Type\x00\x00\x00\x04PUSH"
 
 
 @pytest.fixture
@@ -34,21 +34,6 @@ def pusher(path):
         push.linger = 0
         push.connect(f"ipc://{path}")
         yield push
-
-
-def raw_peer(path):
-    peer = socket.socket(socket.AF_UNIX)
-    peer.settimeout(30)
-    peer.connect(str(path))
-    peer.sendall(GREETING + READY)
-    answer = b""
-    while b"PULL" not in answer:
-        answer += peer.recv(256)
-    return peer
-
-
-def frame(body, more=False):
-    return bytes([2 | more]) + len(body).to_bytes(8) + body
 
 
 def receive(ingest, count):
@@ -109,14 +94,14 @@ def test_a_message_of_several_frames_is_one_malformed_batch(ingest, socket_path)
         assert [received.payload for received in receive(ingest, 2)] == [b"", b"next"]
 
 
-def test_a_peer_that_is_not_read_can_queue_only_a_few_megabytes(ingest, socket_path):
+def test_a_peer_that_is_not_read_can_queue_under_a_megabyte(ingest, socket_path):
     sent = 0
     with raw_peer(socket_path) as peer, suppress(TimeoutError):
         peer.settimeout(1)
         while sent < 64 << 20:
             peer.sendall(frame(bytes(65_536)))
             sent += 65_536
-    assert 1 << 20 < sent < 4 << 20
+    assert 128 << 10 < sent < 1 << 20
 
 
 def test_a_message_that_never_ends_cannot_fill_the_memory(ingest, socket_path, monkeypatch):
@@ -161,3 +146,34 @@ def test_hundreds_of_ranks_connect_at_once_to_a_daemon_that_was_given_few_descri
             peer.settimeout(30)
             assert peer.recv(1) == b"\xff"
         assert daemon.process.poll() is None
+
+
+def test_with_no_time_to_spare_every_peer_still_gets_a_turn(ingest, socket_path):
+    with raw_peer(socket_path) as loud, raw_peer(socket_path) as quiet:
+        loud.sendall(frame(b"loud") * 10_000)
+        quiet.sendall(frame(b"quiet"))
+        heard = []
+        wait_until(lambda: heard.extend(received.payload for received in ingest.drain(0)) or b"quiet" in heard)
+    assert len(heard) < 100
+
+
+def test_whoever_filled_the_memory_is_barred_for_a_while_and_no_one_else(ingest, socket_path, monkeypatch):
+    def hoard():
+        with suppress(OSError), raw_peer(socket_path) as peer:
+            while True:
+                peer.sendall(frame(bytes(65_536), more=True))
+
+    def may_connect(uid):
+        with as_user(uid, lambda: os._exit(socket.socket(socket.AF_UNIX).connect_ex(str(socket_path)))) as process:
+            process.join()
+            return process.exitcode == 0
+
+    socket_path.parent.chmod(0o755)
+    monkeypatch.setattr(ingest_module, "MAX_QUEUED_BYTES", 32 << 20)
+    with raw_peer(socket_path), as_user(61001, hoard) as hoarder:
+        wait_until(lambda: ingest.limit_memory([os.getpid()]) or not hoarder.is_alive())
+    assert (may_connect(61001), may_connect(61002)) == (False, True)
+    later = time.monotonic() + barring.BAR_SECONDS
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    ingest.limit_memory()
+    assert may_connect(61001)

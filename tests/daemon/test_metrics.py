@@ -5,6 +5,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from rankwatch.daemon.metrics import FAULT_SERIES_SECONDS, MAX_FAULT_SERIES, Metrics
+from rigs import entries
 from rigs.scenes import Scene
 
 
@@ -43,3 +44,11 @@ def test_fault_series_are_capped_and_expire_but_not_while_open(monkeypatch):
     later = time.monotonic() + FAULT_SERIES_SECONDS + 1
     monkeypatch.setattr(time, "monotonic", lambda: later)
     assert [sample.labels["job_id"] for sample in scrape(metrics, "rankwatch_fault_info")] == ["run"]
+
+
+def test_one_users_alerts_cannot_push_out_anothers():
+    metrics = Metrics(Scene().detector)
+    metrics.note(entries.closed(job_id="victim", uid=1))
+    for number in range(3 * MAX_FAULT_SERIES):
+        metrics.note(entries.opened(id=str(number), job_id=str(number), uid=2))
+    assert "victim" in [sample.labels["job_id"] for sample in scrape(metrics, "rankwatch_fault_info")]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankwatch.detect import detector
+from rankwatch.detect import detector, quotas
 from rankwatch.detect.detector import Rejected
 from rankwatch.records.inputs import Exited, Received
 from rankwatch.records.profile import CallTotal, JobEnd
@@ -110,7 +110,7 @@ def test_one_user_cannot_speak_for_anothers_job():
 
 
 def test_a_user_past_the_quota_is_refused_and_others_are_not(monkeypatch):
-    monkeypatch.setattr(detector, "MAX_JOBS_A_USER", 3)
+    monkeypatch.setattr(quotas, "MAX_JOBS_A_USER", 3)
     scene = Scene()
     for number in range(5):
         scene.feed(Received(uid=666, pid=300, payload=batch(run=str(number))))
@@ -119,7 +119,7 @@ def test_a_user_past_the_quota_is_refused_and_others_are_not(monkeypatch):
 
 
 def test_shedding_is_counted_and_keeps_the_events_that_show_a_fault(monkeypatch):
-    monkeypatch.setattr(detector, "MAX_EVENTS_A_TICK", 0)
+    monkeypatch.setattr(detector, "SCORED_EVENTS_A_TICK", 0)
     scene = Scene(proc=False)
     scene.feed(Received(1, 300, batch([(0, 1e-6)] * 50, [reading(49, 5e-5)], run="busy")))
     assert scene.detector.tally.events_shed == 49

@@ -51,9 +51,12 @@ class Daemon:
         whole_lines = self._log.read_text().rpartition("\n")[0]
         return [line for line in json_lines(whole_lines) if line["event"] == event]
 
-    def samples(self, name):
+    def scrape(self):
         with urllib.request.urlopen(f"http://{self.metrics_address}/metrics") as response:
-            families = text_string_to_metric_families(response.read().decode())
+            return response.read().decode()
+
+    def samples(self, name):
+        families = text_string_to_metric_families(self.scrape())
         return [sample for family in families for sample in family.samples if sample.name == name]
 
     def metric(self, name, **labels):

@@ -4,41 +4,14 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import contextmanager
 
 import pytest
 import zmq
 
-from rankwatch.node import procfs
 from rankwatch.store.models import FAULT_MODELS, load_model
+from rigs.jobs import background, blames, fault_on, two_jobs
 from rigs.mpi import OPEN_MPI, job_environment
 from rigs.service import FIXTURES, RANKWATCH, preloading, rankwatch, running_daemon, wait_until
-
-
-@contextmanager
-def background(command, **options):
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-@contextmanager
-def two_jobs(habits, socket_path, habit="none"):
-    """One rank each, on a core each."""
-    first, second = (["taskset", "-c", str(cpu), habits, habit, "200"] for cpu in sorted(os.sched_getaffinity(0))[:2])
-    with background(first, env=preloading(socket_path)) as one, background(second, env=preloading(socket_path)) as two:
-        yield one, two
-
-
-def fault_on(job, seconds):
-    cpu = procfs.task_stat(job.pid, job.pid).cpu
-    return background([*RANKWATCH, "inject", "CPU_incr", "--cpu", str(cpu), "--seconds", str(seconds)])
-
-
-def blames(fault, state):
-    return lambda alert: alert["state"] == state and (alert["culprit"] or {}).get("pid") == fault.pid
 
 
 def test_one_fault_reaches_subscribers_metrics_and_the_log(habits, socket_path):

@@ -1,10 +1,12 @@
-"""Watches every job on this node that has the shim preloaded. Each flag is also a key of the TOML file.
+"""Watches every job on this node that has the shim preloaded. Each flag is also a key of the TOML file,
+which it reads again on SIGHUP.
 
 example:
   rankwatch daemon --socket /tmp/rankwatch.sock
 """
 
 import os
+import signal
 from argparse import Namespace
 from pathlib import Path
 
@@ -19,7 +21,8 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--socket", metavar="PATH", help=f"where the shims connect (default: {defaults.SOCKET})")
     parser.add_argument("--publish", metavar="ENDPOINT", help=f"for subscribers (default: {defaults.PUBLISH})")
     parser.add_argument("--metrics", metavar="HOST:PORT", help=f"for Prometheus (default: {defaults.METRICS})")
-    parser.add_argument("--state", metavar="DIR", help="a folder that the daemon may write to")
+    parser.add_argument("--state", metavar="DIR", help="where it keeps its history; without one it keeps none")
+    parser.add_argument("--check", action="store_true", help="only check the settings")
     parser.add_model()
     parser.add_code_model()
     parser.add_detection()
@@ -32,6 +35,9 @@ def run(options: Namespace) -> None:
     given = {key: value for key in _KEYS if (value := getattr(options, key)) is not None}
     flags = {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
     config = load_config(options.config, flags)
+    if options.check:
+        return
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reload while the kernels compile must not end it
     if config.state:
         Path(config.state).mkdir(parents=True, exist_ok=True)
         # numba keeps compiled kernels here when it may not write beside the package.
@@ -39,4 +45,4 @@ def run(options: Namespace) -> None:
     from rankwatch.daemon.service import serve
 
     configure_logs()
-    serve(config)
+    serve(config, lambda: load_config(options.config, flags))

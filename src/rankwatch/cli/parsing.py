@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from rankwatch.lab import faults
+from rankwatch.records import defaults
 from rankwatch.records.errors import UsageError
 
 
@@ -63,6 +64,15 @@ class Parser(argparse.ArgumentParser):
             help="which training events are abnormal: the top 0.1%% of clean values (default), or the paper's rule",
         )
 
+    def add_daemon(self) -> None:
+        """The flags that `daemon_config` reads, and --json."""
+        self.add_argument(
+            "--config", type=Path, metavar="F", help=f"the daemon's settings (default: {defaults.CONFIG})"
+        )
+        self.add_argument("--socket", metavar="PATH", help="its socket (default: RANKWATCH_SOCKET, or as configured)")
+        self.add_argument("--state", metavar="DIR", help="where it keeps its history (default: as configured)")
+        self.add_argument("--json", action="store_true", help="print JSON")
+
     def add_job(self) -> None:
         self.add_argument("job", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the command that starts the job")
 
@@ -83,6 +93,14 @@ class Complaints:
 def detection_settings(options: argparse.Namespace) -> dict[str, Any]:
     """Only those that were given."""
     return {key: value for key in ("method", "proc_sampling") if (value := getattr(options, key)) is not None}
+
+
+def daemon_config(options: argparse.Namespace) -> tuple[Path | None, dict[str, str]]:
+    """The config file, if there is one, and the settings that go on top of it."""
+    installed = Path(defaults.CONFIG)
+    socket = options.socket or (None if options.config else options.environment.get("RANKWATCH_SOCKET"))
+    flags = {key: value for key, value in {"socket": socket, "state": options.state}.items() if value}
+    return options.config or (installed if installed.exists() else None), flags
 
 
 def job_command(options: argparse.Namespace) -> list[str]:

@@ -1,16 +1,13 @@
 """The daemon's settings: a TOML file, and flags on top of it."""
 
-import pwd
+import os
 import re
-import socket as sockets
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-import structlog
 
-from rankwatch.fingerprint.policy import Policy
 from rankwatch.records import defaults
 from rankwatch.records.errors import RankwatchError, UsageError
 from rankwatch.records.settings import DetectionSettings
@@ -19,8 +16,7 @@ CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 20
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
-
-log = structlog.get_logger()
+_Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 
 class Config(DetectionSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -34,6 +30,15 @@ class Config(DetectionSettings, frozen=True, kw_only=True, forbid_unknown_fields
     ipm_folder: _Text | None = None
     account_codes: dict[str, list[str]] = msgspec.field(default_factory=dict)
     user_codes: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    history_days: _Positive = 90.0
+    history_mebibytes: Annotated[float, msgspec.Meta(ge=1, le=1e9)] = 64.0
+    job_folder: _Text | None = None
+    trace_folder: _Text | None = None
+    trace_mebibytes: _Positive = 16.0
+    trace_every_seconds: _Positive = 21_600.0
+    helper_socket: _Text = defaults.HELPER_SOCKET
+    curve_key: _Text | None = None
+    curve_clients: _Text | None = None
 
     def __post_init__(self) -> None:
         if self.version != CONFIG_VERSION:
@@ -41,6 +46,11 @@ class Config(DetectionSettings, frozen=True, kw_only=True, forbid_unknown_fields
         if not re.fullmatch(r"(tcp|ipc)://.+", self.publish):
             raise ValueError(f"`publish` is {self.publish!r}; write an endpoint, as in {defaults.PUBLISH}")
         self.metrics_address()
+        if self.curve_clients and not self.curve_key:
+            raise ValueError("`curve_clients` needs `curve_key`, which `rankwatch keys` makes")
+        for key in self.__struct_fields__:
+            if isinstance(value := getattr(self, key), str) and "\0" in value:
+                raise ValueError(f"`{key}` holds a NUL character")
 
     def metrics_address(self) -> tuple[str, int]:
         match = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", self.metrics, re.ASCII)
@@ -48,33 +58,18 @@ class Config(DetectionSettings, frozen=True, kw_only=True, forbid_unknown_fields
             raise ValueError(f"`metrics` is {self.metrics!r}; write HOST:PORT, as in {defaults.METRICS}")
         return match[1], int(match[2])
 
-    def policy(self) -> Policy:
-        """It looks the users up, which can wait for a directory server."""
-        return Policy(
-            self.account_codes, {uid: codes for user, codes in self.user_codes.items() for uid in _uids(user)}
-        )
-
     def detection(self) -> DetectionSettings:
         return DetectionSettings(**{name: getattr(self, name) for name in DetectionSettings.__struct_fields__})
 
 
-def _uids(user: str) -> list[int]:
-    try:
-        return [int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid]
-    except (KeyError, ValueError):
-        log.warning("unknown_user", user=user, key="user_codes")  # one who has left must not keep the daemon down
-        return []
-
-
 def load_config(path: Path | None, flags: dict[str, Any]) -> Config:
-    keys: dict[str, Any] = {"host": sockets.gethostname()}
+    keys: dict[str, Any] = {"host": os.uname().nodename}
     if path:
         try:
             keys |= _read_toml(path)
             msgspec.convert(keys, Config)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            keys_known = ", ".join(Config.__struct_fields__)
-            raise RankwatchError(f"{path}: {error}; the keys are {keys_known}") from None
+            raise RankwatchError(f"{path}: {error}{_suggestion(keys)}") from None
     try:
         config = msgspec.convert(keys | flags, Config)
     except msgspec.ValidationError as error:
@@ -82,6 +77,16 @@ def load_config(path: Path | None, flags: dict[str, Any]) -> Config:
     if config.ipm_folder and not config.state:
         raise RankwatchError(f"{path}: `ipm_folder` needs `state`, a folder in which to note the logs that were taken")
     return config
+
+
+def _suggestion(keys: dict[str, Any]) -> str:
+    import difflib
+
+    for key in sorted(keys.keys() - Config.__struct_fields__):
+        if near := difflib.get_close_matches(key, Config.__struct_fields__, 1):
+            return f"; did you mean `{near[0]}`?"
+        return f"; the keys are {', '.join(Config.__struct_fields__)}"
+    return ""
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -1,16 +1,19 @@
 """The Unix socket that the shims push to. Any local user may write to it, so everything it takes is bounded."""
 
+import ctypes
 import fcntl
 import os
 import resource
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import structlog
 import zmq
 
+from rankwatch.daemon.barring import Bars, surplus_connections
 from rankwatch.node import procfs
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.inputs import Received
@@ -20,7 +23,7 @@ MAX_PATH_BYTES = 107
 MAX_QUEUED_BYTES = 256 << 20
 
 _BACKLOG = 4096
-_QUEUED_BATCHES_A_PEER = 32
+_QUEUED_BATCHES_A_PEER = 4
 _DRAIN_SECONDS = 0.05
 
 log = structlog.get_logger()
@@ -38,7 +41,10 @@ class Ingest:
             raise RankwatchError(f"the socket path {path} is over {MAX_PATH_BYTES} bytes; choose a shorter --socket")
         if path.exists() and not path.is_socket():  # libzmq removes whatever has the name
             raise RankwatchError(f"{path} exists and is not a socket; choose another --socket")
+        self.busy = False  # whether the last drain showed a sender that fills its batches
         self._path = path
+        self._bars = Bars(path)
+        self._bytes_by_uid: Counter[int] = Counter()
         try:
             self._lock = _take_lock(path)
         except BlockingIOError:
@@ -51,10 +57,10 @@ class Ingest:
         """Returns early once a batch is there."""
         self._socket.poll(int(seconds * 1000))
 
-    def drain(self) -> Iterator[Received]:
-        """Stops after a bounded time, because under load the queue is never empty."""
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        while time.monotonic() < deadline:
+    def drain(self, seconds: float = _DRAIN_SECONDS) -> Iterator[Received]:
+        """Under load the queue is never empty. So after `seconds` each peer gets one more turn, if time allows."""
+        began, turns, self.busy = time.monotonic(), set(), False
+        while (spent := time.monotonic() - began) < _DRAIN_SECONDS:
             try:
                 frame = self._socket.recv(zmq.NOBLOCK, copy=False)
             except zmq.Again:
@@ -63,17 +69,33 @@ class Ingest:
             payload = b"" if frame.more else frame.bytes  # a batch is one frame, so this counts as malformed
             while frame.more:
                 frame = self._socket.recv(copy=False)
+            self._bytes_by_uid[int(uid)] += len(payload)
+            self.busy |= len(payload) > MAX_BATCH_BYTES // 2
             yield Received(int(uid), int(pid), payload)
+            if spent >= seconds:
+                if (peer := frame.get(zmq.SRCFD)) in turns:
+                    return
+                turns.add(peer)
 
-    def limit_memory(self) -> None:
+    def limit_memory(self, ranks: Iterable[int] = ()) -> None:
         """libzmq's limits count whole messages, so it would hoard the frames of one that never ends.
 
-        Dropping every connection is the only way to free them. The shims connect again by themselves.
+        Dropping every connection is the only way to free them. The shims connect again by themselves, but the user
+        with the most connections that are not those of `ranks`, or else the most bytes, is barred for a while.
         """
-        if _resident_bytes() - self._resident_when_bound > MAX_QUEUED_BYTES:
-            log.warning("ingest_reset", reason=f"memory grew by over {MAX_QUEUED_BYTES >> 20} MiB")
+        self._bars.lift_expired()
+        if (resident := _resident_bytes()) - self._resident_when_bound > MAX_QUEUED_BYTES:
+            surplus, sent = surplus_connections(self._path, ranks), self._bytes_by_uid
+            uid = max({*surplus, *sent}, key=lambda uid: (surplus[uid], sent[uid]), default=None)
             self._context.destroy(linger=0)
+            ctypes.CDLL(None).malloc_trim(0)  # or each reset would start from a higher base
+            if resident - _resident_bytes() < MAX_QUEUED_BYTES / 2:  # the queues were not to blame
+                uid = None
+            if uid is not None:
+                self._bars.add(uid)
+            log.warning("ingest_reset", reason=f"memory grew by over {MAX_QUEUED_BYTES >> 20} MiB", barred_uid=uid)
             self._bind()
+        self._bytes_by_uid.clear()
 
     def close(self) -> None:
         self._context.destroy(linger=0)
@@ -88,6 +110,7 @@ class Ingest:
         self._socket.maxmsgsize = MAX_BATCH_BYTES
         self._socket.bind(f"ipc://{self._path}")
         self._path.chmod(0o666)
+        self._bars.apply()
         self._resident_when_bound = _resident_bytes()
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
@@ -13,6 +14,7 @@ from rankwatch.daemon.code_metrics import CodeMetrics
 from rankwatch.detect.detector import Detector
 from rankwatch.records.alert import CAUSES, SEVERITIES, TYPES, Alert
 from rankwatch.records.errors import RankwatchError
+from rankwatch.records.unwatched import REASONS
 
 MAX_FAULT_SERIES = 100
 FAULT_SERIES_SECONDS = 600.0
@@ -24,7 +26,7 @@ class Metrics(Collector):
         # Prometheus sees no increase in a counter that is born at 1.
         self._faults = dict.fromkeys(itertools.product(TYPES, CAUSES, SEVERITIES), 0)
         self._lost_seconds = 0.0
-        self.models_refused = 0
+        self.unwatched = dict.fromkeys(REASONS, 0)
         self.codes = CodeMetrics()
         self._recent: dict[str, tuple[Alert, float]] = {}  # by id, with the time at which it expires
 
@@ -36,7 +38,17 @@ class Metrics(Collector):
             expires = time.monotonic() + FAULT_SERIES_SECONDS
         self._recent[alert.id] = (alert, expires)
         if len(self._recent) > MAX_FAULT_SERIES:
-            del self._recent[min(self._recent, key=lambda key: self._recent[key][1])]
+            self._evict()
+
+    def _evict(self) -> None:
+        """One that has expired, or else the least of the user with the most, so that no one can hide another's."""
+        now, held = time.monotonic(), Counter(alert.uid for alert, _ in self._recent.values())
+
+        def worth(key: str) -> tuple[bool, int, bool, float]:
+            alert, expires = self._recent[key]
+            return expires > now, -held[alert.uid], alert.severity == "page", expires
+
+        del self._recent[min(self._recent, key=worth)]
 
     def collect(self) -> Iterator[Metric]:
         tally = self._detector.tally
@@ -44,7 +56,7 @@ class Metrics(Collector):
         for labels, count in self._faults.items():
             faults.add_metric(labels, count)
         yield faults
-        yield self._fault_info()
+        yield from self._fault_info()
         yield CounterMetricFamily(
             "rankwatch_lost_seconds", "Time that ranks lost to closed faults.", self._lost_seconds
         )
@@ -59,16 +71,23 @@ class Metrics(Collector):
         yield rejected
         yield GaugeMetricFamily("rankwatch_jobs", "Runs being watched.", len(self._detector.jobs))
         yield InfoMetricFamily("rankwatch_model", "The model in force.", {"checksum": self._detector.model.checksum})
-        yield CounterMetricFamily("rankwatch_models_refused", "New model files that were unsound.", self.models_refused)
+        unwatched = CounterMetricFamily("rankwatch_jobs_unwatched", "Jobs with no rank heard.", labels=["reason"])
+        for reason, count in self.unwatched.items():
+            unwatched.add_metric([reason], count)
+        yield unwatched
         yield from self.codes.collect()
 
-    def _fault_info(self) -> Metric:
+    def _fault_info(self) -> Iterator[Metric]:
         names = ["job_id", "rank", "type", "cause", "severity", "culprit"]
         info = GaugeMetricFamily("rankwatch_fault_info", "Open and recent alerts.", labels=names)
         now = time.monotonic()
-        for labels in sorted({_labels(alert) for alert, expires in list(self._recent.values()) if expires > now}):
+        alerts = [alert for alert, expires in list(self._recent.values()) if expires > now]
+        for labels in sorted(set(map(_labels, alerts))):
             info.add_metric(labels, 1)
-        return info
+        owners = GaugeMetricFamily("rankwatch_fault_job_info", "Their jobs.", labels=["job_id", "user", "account"])
+        for alert in {alert.job_id: alert for alert in reversed(alerts)}.values():  # a join needs one for each id
+            owners.add_metric([alert.job_id, alert.user or str(alert.uid), alert.account or ""], 1)
+        yield from (info, owners)
 
 
 def _labels(alert: Alert) -> tuple[str, ...]:
@@ -77,9 +96,10 @@ def _labels(alert: Alert) -> tuple[str, ...]:
 
 
 class MetricsServer:
-    def __init__(self, host: str, port: int, metrics: Metrics) -> None:
+    def __init__(self, host: str, port: int, *collectors: Collector) -> None:
         registry = CollectorRegistry()
-        registry.register(metrics)
+        for collector in collectors:
+            registry.register(collector)
         ProcessCollector(namespace="rankwatch", registry=registry)
         try:
             self._server, _ = start_http_server(port, host, registry)

@@ -1,6 +1,6 @@
 """Picks up a model file that has been replaced."""
 
-import queue
+import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +12,8 @@ from rankwatch.detect.model import Model
 from rankwatch.fingerprint.model import CodeModel
 from rankwatch.records.errors import RankwatchError
 
-_CHECK_SECONDS = 1.0
+_CHECK_SECONDS = 2.0
+_FIRST_LOOK_SECONDS = 10.0
 
 M = TypeVar("M", Model, CodeModel)
 
@@ -20,42 +21,49 @@ log = structlog.get_logger()
 
 
 class ModelFile(Generic[M]):
-    """It is watched on a thread, because a shared folder can hang."""
+    """It is read on a thread, because a shared folder can hang. Until it is sound, the shipped model stands in."""
 
     def __init__(self, path: str | None, load: Callable[[Path | None], M]) -> None:
-        self._path = Path(path) if path else None
-        self._load: Callable[[Path | None], M] = load
-        self._loaded: queue.SimpleQueue[M] = queue.SimpleQueue()
-        self._closed = threading.Event()
-        self._stamp = self._read_stamp()
-        self._model: M = load(self._path)
         self.refusals = 0
+        self.problem: str | None = f"{path} does not answer" if path else None
+        self.modified: float | None = None  # of the file in force
+        self._load: Callable[[Path | None], M] = load
+        self._model: M | None = None
+        self._closed = threading.Event()
         if path:
-            threading.Thread(target=self._watch, name="model", daemon=True).start()
+            looked = threading.Event()
+            threading.Thread(target=self._watch, args=(Path(path), looked), name="model", daemon=True).start()
+            looked.wait(_FIRST_LOOK_SECONDS)
+        try:
+            self._shipped: M = self._model or load(None)
+        except RankwatchError as error:  # it cannot serve the paper's method
+            raise RankwatchError(self.problem or str(error)) from None
 
     def current(self) -> M:
         """The last one that was sound."""
-        while not self._loaded.empty():
-            self._model = self._loaded.get()
-            log.info("model_loaded", path=str(self._path), checksum=self._model.checksum)
-        return self._model
+        return self._model or self._shipped
 
     def close(self) -> None:
         self._closed.set()
 
-    def _watch(self) -> None:
-        while not self._closed.wait(_CHECK_SECONDS):
-            if (stamp := self._read_stamp()) != self._stamp:
-                self._stamp = stamp
-                try:
-                    self._loaded.put(self._load(self._path))
-                except (RankwatchError, OSError) as error:
-                    self.refusals += 1
-                    log.error("model_refused", reason=str(error))
+    def _watch(self, path: Path, looked: threading.Event) -> None:
+        stamp: object = None
+        while not looked.is_set() or not self._closed.wait(_CHECK_SECONDS):
+            try:
+                status = path.stat()
+                if stamp != (stamp := (status.st_ino, status.st_size, status.st_ctime_ns)):
+                    self._take(path, status)
+            except OSError as error:
+                stamp = None
+                if self.problem != (problem := f"{path}: {error.strerror}"):
+                    self.problem = problem
+                    log.warning("model_missing", reason=problem)
+            looked.set()
 
-    def _read_stamp(self) -> tuple[int, ...]:
+    def _take(self, path: Path, status: os.stat_result) -> None:
         try:
-            status = self._path.stat() if self._path else None
-        except OSError:
-            return ()
-        return (status.st_ino, status.st_size, status.st_ctime_ns) if status else ()
+            self._model, self.modified, self.problem = self._load(path), status.st_mtime, None
+            log.info("model_loaded", path=str(path), checksum=self._model.checksum)
+        except RankwatchError as error:
+            log.error("model_refused", reason=str(error))
+            self.refusals, self.problem = self.refusals + 1, str(error)

@@ -1,11 +1,12 @@
 """Gathers the detector's inputs from the socket, the clocks and /proc, one tick at a time."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import structlog
 
+from rankwatch.daemon.budget import Budget
 from rankwatch.daemon.ingest import Ingest
 from rankwatch.detect.detector import Detector, Output
 from rankwatch.detect.model import Model
@@ -21,36 +22,53 @@ TICK_NS = 100_000_000
 
 _AFTER_FLUSH_NS = 25_000_000  # the shims flush at their first call after a multiple of TICK_NS
 _SILENT_NS = 250_000_000
+_BUSY_SECONDS, _STAYS_BUSY_SECONDS = 0.002, 1.0
 
 log = structlog.get_logger()
 
 
 class Watcher:
-    def __init__(self, socket: Path, settings: DetectionSettings, model: Model, record: Path | None = None) -> None:
+    def __init__(
+        self,
+        socket: Path,
+        settings: DetectionSettings,
+        model: Model,
+        record: Path | None = None,
+        helper: Path | None = None,
+    ) -> None:
         warm_up(model)
         self.detector = Detector(settings, model)
+        self.on_input: Callable[[Input], None] | None = None
         self._sampler = Sampler()
-        self._scanner = Scanner()
+        self._scanner = Scanner(helper)
         self._ingest = Ingest(socket)
         self._trace = TraceWriter(record, settings, model.checksum) if record else None
+        self._budget = Budget()
+        self._busy_until = 0.0
         self._tick_ns = 0
         self._tick()
 
     def step(self, idle_seconds: float) -> list[Output]:
         """Waits for the next tick. With no job to watch, it waits for a batch instead, at most `idle_seconds`."""
-        if self.detector.jobs:
-            time.sleep((TICK_NS - (time.monotonic_ns() - _AFTER_FLUSH_NS) % TICK_NS) * 1e-9)
+        outputs = []
+        if self.detector.jobs or self._seconds_left() <= 0:
+            due = time.monotonic() + (TICK_NS - (time.monotonic_ns() - _AFTER_FLUSH_NS) % TICK_NS) * 1e-9
+            # The queues are short, so a rank that fills its batches cannot wait for the tick.
+            while time.monotonic() < min(self._busy_until, due - _BUSY_SECONDS) and self._seconds_left() > 0:
+                self._ingest.wait(due - time.monotonic())
+                outputs += self._drain()
+            time.sleep(max(due - time.monotonic(), 0))
         else:
             self._ingest.wait(idle_seconds)
         # Exits are noted first, so that the last batches of those ranks are already in the queue.
         exits: list[Input] = list(self._exits())
-        outputs = [output for received in self._ingest.drain() for output in self._feed(received)]
+        outputs += self._drain()
         for record in [*exits, *self._scanner.collect()]:
             self._feed(record)
         outputs += self._tick()
         cpus = self.detector.contended_cpus()
-        self._scanner.request(cpus, frozenset(rank.pid for rank in self.detector.ranks()) if cpus else frozenset())
-        self._ingest.limit_memory()
+        self._scanner.request(cpus, frozenset(self._pids()) if cpus else frozenset())
+        self._ingest.limit_memory(self._pids())
         return outputs
 
     def abandon_jobs(self) -> list[Output]:
@@ -73,6 +91,18 @@ class Watcher:
         if self._trace:
             self._trace.close()
 
+    def _pids(self) -> Iterator[int]:
+        return (rank.pid for rank in self.detector.ranks())
+
+    def _seconds_left(self) -> float:
+        return self._budget.seconds_left(self.detector.settings.cpu_budget)
+
+    def _drain(self) -> list[Output]:
+        outputs = [output for received in self._ingest.drain(self._seconds_left()) for output in self._feed(received)]
+        if self._ingest.busy:
+            self._busy_until = time.monotonic() + _STAYS_BUSY_SECONDS
+        return outputs
+
     def _exits(self) -> Iterator[Exited]:
         for rank in self.detector.ranks():
             if self._tick_ns - rank.heard_ns > _SILENT_NS and not procfs.is_running(rank.pid):
@@ -90,4 +120,7 @@ class Watcher:
             except OSError as error:
                 log.error("recording_stopped", reason=error.strerror)
                 self._trace = None
-        return self.detector.feed(record)
+        outputs = self.detector.feed(record)
+        if self.on_input:
+            self.on_input(record)
+        return outputs

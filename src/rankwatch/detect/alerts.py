@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from rankwatch.detect.episodes import Episode
 from rankwatch.detect.evidence import Blame
 from rankwatch.detect.jobs import Job
+from rankwatch.detect.paging import pages
 from rankwatch.records.alert import Alert, Culprit
 from rankwatch.records.settings import DetectionSettings
 
@@ -59,7 +60,7 @@ class _Fault:
 class JobAlerts:
     def __init__(self, job: Job, settings: DetectionSettings, type_of: TypeOf) -> None:
         self._job = job
-        self._settings = settings
+        self.settings = settings
         self._type_of = type_of
         self._waiting: list[Episode] = []
         self._faults: list[_Fault] = []
@@ -95,11 +96,11 @@ class JobAlerts:
 
     def _blame_when_ready(self, episode: Episode, now: float) -> Blame | None:
         blame = episode.blame
-        if not blame or episode.lost_seconds < self._settings.min_lost_seconds:
+        if not blame or episode.lost_seconds < self.settings.min_lost_seconds:
             return None
         no_more_to_learn = (
             episode.ended
-            or not self._settings.proc_sampling
+            or not self.settings.proc_sampling
             or (blame.taker and blame.taker.measured)
             or now - episode.start >= _WAIT_FOR_CULPRIT_SECONDS
         )
@@ -110,7 +111,7 @@ class JobAlerts:
         if not fault:
             if blame.cause in ("own_job", "io") and not self._is_news(blame):
                 return False
-            identity = alert_id(self._settings.host, self._job, episode.thread.tid, episode.first_window)
+            identity = alert_id(self.settings.host, self._job, episode.thread.tid, episode.first_window)
             fault = _Fault(identity, episode.start, clock_offset, episode, blame)
             self._faults.append(fault)
         fault.growing.append(episode)
@@ -123,8 +124,9 @@ class JobAlerts:
         return len(self._own_doing_reported) > before
 
     def _severity(self, fault: _Fault) -> str:
-        pages = fault.blame.cause == "external" and fault.lost_seconds >= self._settings.page_lost_seconds
-        return "page" if pages or fault.severity_sent == "page" else "info"
+        return (
+            "page" if fault.severity_sent == "page" or pages(fault.blame, fault.lost_seconds, self.settings) else "info"
+        )
 
     def _alert(self, fault: _Fault, state: str) -> Alert:
         lead, alone = fault.lead, len(fault.ranks) == 1
@@ -138,7 +140,7 @@ class JobAlerts:
             cause=fault.blame.cause,
             severity=self._severity(fault),
             confidence=round(confidence, 2),
-            host=self._settings.host,
+            host=self.settings.host,
             job_id=self._job.job_id,
             step=self._job.step,
             account=self._job.account,

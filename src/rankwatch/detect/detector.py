@@ -16,6 +16,7 @@ from rankwatch.detect.jobs import Job, Rank
 from rankwatch.detect.lanes import Lanes, Thread
 from rankwatch.detect.model import Model
 from rankwatch.detect.paper import PaperAlerts, WindowLabel
+from rankwatch.detect.quotas import MAX_CONTEXTS_A_USER, MAX_LANES_A_USER, Holdings
 from rankwatch.detect.samples import book_samples, excuse_daemon
 from rankwatch.detect.validation import check_rows
 from rankwatch.records.alert import Alert
@@ -24,9 +25,7 @@ from rankwatch.records.profile import JobEnd
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import Batch, MalformedBatchError, decode_batch
 
-MAX_JOBS_A_USER = 512
-MAX_RANKS_A_USER = 2048
-MAX_EVENTS_A_TICK = 500_000
+SCORED_EVENTS_A_TICK = 500_000  # for each whole core of budget; it leaves half the budget for taking the rest in
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +59,13 @@ class Detector:
         self.on_scored: Callable[[Job, Batch, NDArray[Any]], None] | None = None  # gets a SCORE row an event
         self.on_window: Callable[[WindowLabel], None] | None = None  # under the paper's method
         self._lanes = Lanes()
+        self._holdings: dict[int, Holdings] = {}  # by uid
         self._alerts: dict[Job, JobAlerts] = {}
         self._papers: dict[Job, PaperAlerts] = {}  # for the jobs under the paper's method, which have no lanes
         self._episodes: dict[int, Episode] = {}  # by lane
         self._scans: deque[Scan] = deque(maxlen=32)
         self._clock = Tick(0, 0, 0)
-        self._jobs_seen = 0
+        self.jobs_seen = 0
         self._events_this_tick = 0
 
     def feed(self, record: Input) -> list[Output]:
@@ -83,6 +83,12 @@ class Detector:
                 self._lanes.states["ending"] = True
                 return self._settle(stopping=True)
         return []
+
+    def reconfigure(self, settings: DetectionSettings) -> None:
+        """Running jobs get the new settings too. The length of a window must stay."""
+        self.settings = settings
+        for alerts in self._alerts.values():
+            alerts.settings = settings
 
     def threads(self) -> list[tuple[int, int]]:
         """The pid and tid of each thread that should be sampled."""
@@ -110,12 +116,16 @@ class Detector:
             return self._reject("malformed", str(error), received)
         message = batch.message
         job = self.jobs.get((received.uid, message.run))
-        if not job or received.pid not in job.ranks:
-            if excess := self._quota_reached(received.uid, job):
+        rank = job.ranks.get(received.pid) if job else None
+        totals = rank.more_totals(batch) if rank else 1 + len(batch.calls)
+        if totals or not job or not rank:
+            held = self._holdings.get(received.uid) or Holdings()
+            if excess := held.excess(not job, not rank, totals):
                 return self._reject("quota", f"its user already has {excess} here", received)
+            held.jobs, held.ranks, held.totals = held.jobs + (not job), held.ranks + (not rank), held.totals + totals
+            self._holdings[received.uid] = held
             job = job or self._begin_job(received, batch)
-            job.ranks[received.pid] = Rank(received.pid, message.rank, message.init_ns)
-        rank = job.ranks[received.pid]
+            rank = job.ranks[received.pid] = rank or Rank(received.pid, message.rank, message.init_ns)
         dropped, events = rank.update(batch, self._clock.now_ns), len(batch.events) + message.folded
         job.events += events
         job.events_dropped += dropped
@@ -134,17 +144,12 @@ class Detector:
         self.tally.rejected[reason] += 1
         return [Rejected(reason, detail, received.uid, received.pid)]
 
-    def _quota_reached(self, uid: int, joining: Job | None) -> str | None:
-        jobs = [job for job in self.jobs.values() if job.uid == uid]
-        if not joining and len(jobs) >= MAX_JOBS_A_USER:
-            return f"{MAX_JOBS_A_USER} jobs"
-        return f"{MAX_RANKS_A_USER} ranks" if sum(len(job.ranks) for job in jobs) >= MAX_RANKS_A_USER else None
-
     def _begin_job(self, received: Received, batch: Batch) -> Job:
-        message, application = batch.message, self.model.application_of(batch)
-        self._jobs_seen += 1
+        message, held = batch.message, self._holdings[received.uid]
+        application = self.model.application_of(batch) if held.contexts < MAX_CONTEXTS_A_USER else None
+        self.jobs_seen += 1
         job = self.jobs[received.uid, message.run] = Job(
-            serial=self._jobs_seen,
+            serial=self.jobs_seen,
             uid=received.uid,
             run=message.run,
             job_id=message.job_id,
@@ -159,6 +164,7 @@ class Detector:
         )
         if application:
             job.baseline.add(application.baseline)
+        held.contexts += job.baseline.used
         if application and application.event_labels and self.settings.method == "paper":
             self._papers[job] = PaperAlerts(job, self.settings, application.event_labels, self.on_window)
         self._alerts[job] = JobAlerts(job, self.settings, lambda seen: self.model.fault_types.type_of(seen))
@@ -167,16 +173,20 @@ class Detector:
     def _score(self, job: Job, rank: Rank, batch: Batch) -> None:
         message, lanes, window_seconds = batch.message, self._lanes, self.settings.window_seconds
         tid = message.tid if message.pid == rank.pid else rank.pid
-        thread = lanes.find(rank.pid, tid)
-        if not thread and not rank.exited:
+        thread, held = lanes.find(rank.pid, tid), self._holdings[job.uid]
+        if not thread and not rank.exited and held.lanes < MAX_LANES_A_USER:
             thread = lanes.open(job, rank, tid, message.cpu, int(self._clock.now_ns * 1e-9 / window_seconds))
+            held.lanes += bool(thread)
         if not thread or thread.job is not job:
             self.tally.events_shed += len(batch.events)
             return
         self._events_this_tick += len(batch.events)
-        if shedding := self._events_this_tick > MAX_EVENTS_A_TICK:
+        if shedding := self._events_this_tick > SCORED_EVENTS_A_TICK * self.settings.cpu_budget:
             self.tally.events_shed += len(batch.events) - len(batch.readings)
-        row_of, scores = job.baseline.rows_of(batch.contexts), np.zeros(len(batch.events), SCORE)
+        used = job.baseline.used
+        row_of = job.baseline.rows_of(batch.contexts, MAX_CONTEXTS_A_USER - held.contexts)
+        held.contexts += job.baseline.used - used
+        scores = np.zeros(len(batch.events), SCORE)
         warm = self.settings.event_scoring and message.start_ns >= job.warm_from_ns
         score_events(
             batch.events, batch.readings, row_of, job.baseline.rows, lanes.states, lanes.rings,
@@ -220,6 +230,7 @@ class Detector:
         for lane in np.flatnonzero(self._lanes.states["ending"]).tolist():
             if thread := self._lanes.by_lane.get(lane):
                 self._lanes.close(thread)
+                self._holdings[thread.job.uid].lanes -= 1
         clock_offset = (self._clock.unix_ns - self._clock.now_ns) * 1e-9
         outputs: list[Output] = []
         for key, job in list(self.jobs.items()):
@@ -231,7 +242,17 @@ class Detector:
                 outputs.append(job.end(self.settings.host, clock_offset))
                 del self.jobs[key], self._alerts[job]
                 self._papers.pop(job, None)
+                self._release(job)
         return outputs
+
+    def _release(self, job: Job) -> None:
+        held = self._holdings[job.uid]
+        held.jobs -= 1
+        held.ranks -= len(job.ranks)
+        held.contexts -= job.baseline.used
+        held.totals -= sum(1 + len(thread.calls) for rank in job.ranks.values() for thread in rank.threads.values())
+        if not held.jobs:
+            del self._holdings[job.uid]
 
     def _follow_periods(self) -> bool:
         """Returns whether a period ended, in which case its lane may have more windows to close."""

@@ -45,15 +45,15 @@ class Baseline:
     def __init__(self) -> None:
         self.keys = np.zeros(2 * MAX_CONTEXTS, np.uint64)
         self.slots = np.zeros(2 * MAX_CONTEXTS, np.int32)
-        self.rows = np.zeros(16, HISTORY)
+        self.rows = np.zeros(4, HISTORY)
         self.used = 1
 
-    def rows_of(self, contexts: NDArray[Any]) -> NDArray[np.int32]:
-        """The row of each context. Those past MAX_CONTEXTS get the pooled row."""
+    def rows_of(self, contexts: NDArray[Any], room: int = MAX_CONTEXTS) -> NDArray[np.int32]:
+        """The row of each context. New ones past `room`, or past MAX_CONTEXTS in all, get the pooled row."""
         found = np.empty(len(contexts), np.int32)
-        self.used = _find_rows(self.keys, self.slots, self.used, contexts, found)
+        self.used = _find_rows(self.keys, self.slots, self.used, min(self.used + room, MAX_CONTEXTS), contexts, found)
         if self.used > len(self.rows):
-            grown = np.zeros(min(2 * self.used, MAX_CONTEXTS), HISTORY)
+            grown = np.zeros(min(self.used + self.used // 2, MAX_CONTEXTS), HISTORY)
             grown[: len(self.rows)] = self.rows
             self.rows = grown
         return found
@@ -75,14 +75,19 @@ class Baseline:
 
 @kernel()
 def _find_rows(
-    keys: NDArray[np.uint64], slots: NDArray[np.int32], used: int, contexts: NDArray[Any], found: NDArray[np.int32]
+    keys: NDArray[np.uint64],
+    slots: NDArray[np.int32],
+    used: int,
+    most: int,
+    contexts: NDArray[Any],
+    found: NDArray[np.int32],
 ) -> int:
     for index in range(len(contexts)):
         key = contexts[index]["id"]
         at = np.int64(key % np.uint64(len(keys)))
         while slots[at] != POOLED and keys[at] != key:
             at = (at + 1) % len(keys)
-        if slots[at] == POOLED and used < MAX_CONTEXTS:
+        if slots[at] == POOLED and used < most:
             keys[at], slots[at] = key, used
             used += 1
         found[index] = slots[at]

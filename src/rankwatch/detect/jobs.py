@@ -11,6 +11,7 @@ from rankwatch.records.profile import MAX_COUNT, CallTotal, JobEnd, Profile, Spr
 from rankwatch.records.wire import TOTAL, Batch
 
 _LATE_RANK_NS = 300_000_000
+_MAX_CALLS = 512  # the shim knows fewer
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,12 @@ class Rank:
     @property
     def left(self) -> bool:
         return self.finalized or self.exited
+
+    def more_totals(self, batch: Batch) -> int:
+        """How many more it would hold after `update`."""
+        if not (before := self.threads.get(batch.message.thread)):
+            return 1 + len(batch.calls)
+        return len(batch.calls) - len(before.calls) if batch.message.sequence > before.sequence else 0
 
     def update(self, batch: Batch, now_ns: int) -> int:
         """Returns how many more events the shim has dropped."""
@@ -94,11 +101,14 @@ class Job:
         ranks = self.ranks.values()
         by_rank = [add_calls(call for thread in rank.threads.values() for call in thread.by_call()) for rank in ranks]
         wall = Spread.of([(rank.end_ns - rank.init_ns) * 1e-9 for rank in ranks])
+        calls = add_calls(call for calls in by_rank for call in calls.items())
+        if len(calls) > _MAX_CALLS:
+            calls = dict(sorted(calls.items(), key=lambda call: -call[1].count)[:_MAX_CALLS])
         return Profile(
             ranks=self.size,
             ranks_read=len(ranks),
             wall_seconds=wall.most,
-            calls=add_calls(call for calls in by_rank for call in calls.items()),
+            calls=calls,
             usage=Usage(wall, Spread.of([sum(call.seconds for call in calls.values()) for calls in by_rank])),
         )
 

@@ -12,7 +12,7 @@ import msgspec
 from rankwatch.lab.faults import type_of_fault
 from rankwatch.lab.injection import Fault
 from rankwatch.lab.private import private_daemon
-from rankwatch.lab.toolchain import build_solver, find_mpirun
+from rankwatch.lab.toolchain import OPEN_MPI_SETTINGS, build_solver, find_mpirun
 from rankwatch.lab.trial import Plan, run_trial
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.text import describe, printable
@@ -20,13 +20,6 @@ from rankwatch.store.models import load_model
 from rankwatch.training.matching import Outcome, match, reports_of
 
 _SOLVER_SECONDS = 7
-_OPEN_MPI_SETTINGS = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    # Two hardware threads of one core, as in many small VMs, count as one slot.
-    "OMPI_MCA_hwloc_base_use_hwthreads_as_cpus": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": "hwthread",
-}
 
 
 def run_demo(mpirun_name: str, fault_name: str, environment: Mapping[str, str]) -> bool:
@@ -42,7 +35,7 @@ def run_demo(mpirun_name: str, fault_name: str, environment: Mapping[str, str]) 
         with private_daemon(load_model()) as daemon:
             command = [str(mpirun), "-np", "2", "--bind-to", "hwthread", str(solver), str(_SOLVER_SECONDS)]
             trial = run_trial(
-                daemon, command, {**environment, **_OPEN_MPI_SETTINGS}, plan, output, lambda a: _progress(describe(a))
+                daemon, command, {**environment, **OPEN_MPI_SETTINGS}, plan, output, lambda a: _progress(describe(a))
             )
         output.seek(0)
         said = [line.strip() for line in output if line.strip("-\n ")] or ["it printed nothing"]

@@ -7,6 +7,13 @@ from pathlib import Path
 from rankwatch.records.errors import RankwatchError
 
 SOLVER_SOURCE = Path(__file__).with_name("solver.c")
+OPEN_MPI_SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    # Two hardware threads of one core, as in many small VMs, count as one slot.
+    "OMPI_MCA_hwloc_base_use_hwthreads_as_cpus": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": "hwthread",
+}
 _INSTALL = "load an MPI module, or on Debian run `sudo apt-get install openmpi-bin libopenmpi-dev`"
 
 

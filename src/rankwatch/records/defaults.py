@@ -3,3 +3,6 @@
 SOCKET = "/run/rankwatch/events.sock"
 PUBLISH = "tcp://127.0.0.1:9756"
 METRICS = "127.0.0.1:9755"
+CONFIG = "/etc/rankwatch/rankwatch.toml"  # these two are where the commands that ask a daemon look first
+STATE = "/var/lib/rankwatch"
+HELPER_SOCKET = "/run/rankwatch-helper.sock"

@@ -24,6 +24,18 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def clock_time(unix_seconds: float) -> str:
+    """With the date, unless that is today."""
+    moment = datetime.fromtimestamp(unix_seconds)
+    return moment.strftime("%H:%M:%S" if moment.date() == datetime.now().date() else "%Y-%m-%d %H:%M:%S")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def code_words(code: str | None, score: float | None) -> str:
     return f"{code or UNCLASSIFIED} ({'too few MPI calls to tell' if score is None else f'score {score:.2f}'})"
 
@@ -57,7 +69,8 @@ def describe_end(end: JobEnd) -> str:
 
 def describe(alert: Alert) -> str:
     """It begins with the time at which the fault began or, once it has closed, ended."""
-    when = datetime.fromtimestamp(alert.end or alert.start).strftime("%H:%M:%S.%f")[:-5]
+    moment = alert.end or alert.start
+    when = f"{clock_time(moment)}.{int(moment % 1 * 10)}"
     victims = f"rank {alert.rank}" if alert.rank is not None else "ranks " + ",".join(map(str, alert.ranks))
     period = "so far" if alert.end is None else f"of {alert.end - alert.start:.2f} s"
     taker = "an unidentified task"

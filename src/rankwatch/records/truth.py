@@ -10,6 +10,7 @@ from rankwatch.records.errors import RankwatchError
 TRUTH_NAME = "truth.json"
 TRUTH_VERSION = 1
 MAX_TRUTH_BYTES = 16 << 20
+SAMPLED = " of uid "  # in the name of an application that a daemon sampled
 
 
 class Injection(msgspec.Struct, frozen=True, kw_only=True):

@@ -12,12 +12,15 @@ from rankwatch.detect.histograms import Baseline
 from rankwatch.detect.jobs import Job
 from rankwatch.detect.model import Application, Example, Model
 from rankwatch.records.errors import RankwatchError
-from rankwatch.records.truth import read_truth
+from rankwatch.records.truth import SAMPLED, read_truth
 from rankwatch.records.wire import Batch
 from rankwatch.training.fault_types import Witness, fit_fault_types
 from rankwatch.training.labelling import training_sets
 from rankwatch.training.paper_models import fit_final_model
 from rankwatch.training.replay import Replay
+
+MAX_SAMPLED_APPLICATIONS = 16
+MAX_SAMPLES_AN_APPLICATION = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +38,23 @@ def by_application(runs: Sequence[Path]) -> dict[str, list[Path]]:
     return dict(groups)
 
 
+def worth_learning(runs: Sequence[Path]) -> list[Path]:
+    """Every daemon holds the whole model, so of their samples only the commonest applications' newest are taken."""
+    groups = by_application(runs)
+    sampled = sorted((name for name in groups if SAMPLED in name), key=lambda name: (-len(groups[name]), name))
+    kept = [run for name, group in groups.items() if SAMPLED not in name for run in group]
+    for name in sampled[:MAX_SAMPLED_APPLICATIONS]:
+        kept += sorted(groups[name], key=lambda run: run.name)[-MAX_SAMPLES_AN_APPLICATION:]
+    return kept
+
+
 def fit_model(runs: Sequence[Path], base: Model, recipe: Recipe | None) -> Model:
     """`base`, with these runs' applications learnt anew. Without a recipe, only the faults' types are learnt."""
-    groups = by_application(runs)
+    groups = by_application(worth_learning(runs))
+    if any(SAMPLED in name for name in groups):  # those that are no longer sampled make way
+        base = replace(base, applications={name: one for name, one in base.applications.items() if SAMPLED not in name})
     fitted = in_parallel([delayed(learn_application)(name, group, recipe) for name, group in groups.items()])
-    examples = {**base.examples, **{application.name: found for application, found in fitted}}
+    examples = {**base.examples, **{application.name: found for application, found in fitted if found}}
     applications = {**base.applications, **{application.name: application for application, _ in fitted if recipe}}
     fault_types = fit_fault_types([example for name in sorted(examples) for example in examples[name]])
     return Model(fault_types, "", applications, examples)

@@ -7,7 +7,7 @@ from rankwatch.records.errors import RankwatchError
 from rankwatch.records.truth import read_truth
 from rankwatch.store.models import FAULT_MODELS
 from rankwatch.training.evaluation import judge_runs
-from rankwatch.training.fitting import Recipe, by_application, fit_model
+from rankwatch.training.fitting import Recipe, by_application, fit_model, worth_learning
 from rankwatch.training.scores import Score, score
 
 _HELD_OUT_EVERY = 4
@@ -19,8 +19,10 @@ def split_runs(runs: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     for group in by_application(runs).values():
         faulty = [run for run in group if read_truth(run).faults]
         held_out += faulty[1::_HELD_OUT_EVERY] + [run for run in group if run not in faulty][1::_HELD_OUT_EVERY]
-    if not any(read_truth(run).faults for run in held_out):
+    if any(read_truth(run).faults for run in runs) and not any(read_truth(run).faults for run in held_out):
         raise RankwatchError("no faulty run can be held out; record two or more of an application, or give --force")
+    if not held_out:
+        raise RankwatchError("no run can be held out; wait for a second run of an application, or give --force")
     return [run for run in runs if run not in held_out], held_out
 
 
@@ -34,7 +36,7 @@ def is_no_worse(new: Score, old: Score) -> bool:
 
 def refresh(runs: Sequence[Path], path: Path, recipe: Recipe | None) -> tuple[bool, dict[str, Score]]:
     """Returns whether the new model was installed, and the scores of both."""
-    old, (training, held_out) = FAULT_MODELS.installed(path), split_runs(runs)
+    old, (training, held_out) = FAULT_MODELS.installed(path), split_runs(worth_learning(runs))
     new = fit_model(training, old, recipe)
     scores = {name: score(judge_runs(held_out, model)) for name, model in (("installed", old), ("new", new))}
     if passed := is_no_worse(scores["new"], scores["installed"]):

@@ -1,0 +1,32 @@
+"""Tells what happened to one job: its faults, the time that they cost, and its code. On a compute node it asks the
+daemon and its history. Anywhere, it reads the shared `job_folder`, and so answers for all of the job's nodes.
+
+example:
+  rankwatch job 81234
+"""
+
+from argparse import Namespace
+
+from rankwatch.cli.parsing import Complaints, Parser, daemon_config
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("id", metavar="ID", help="Slurm's job id, or without a scheduler the launcher's pid")
+    parser.add_argument("--job-folder", metavar="DIR", help="where the daemons share job ends (default: as configured)")
+    parser.add_argument("--uid", type=int, metavar="N", help="whose job, if several users have used this id")
+    parser.add_daemon()
+
+
+def run(options: Namespace) -> int:
+    import msgspec
+
+    from rankwatch.daemon.config import load_config
+    from rankwatch.report.job import find_job
+    from rankwatch.report.job_text import job_text
+
+    path, flags = daemon_config(options)
+    config = load_config(path, flags | ({"job_folder": options.job_folder} if options.job_folder else {}))
+    complain = Complaints()
+    story = find_job(options.id, options.uid, config, complain)
+    print(msgspec.json.encode(story).decode() if options.json else job_text(story))
+    return complain.exit_code

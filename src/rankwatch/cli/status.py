@@ -1,0 +1,25 @@
+"""Shows this node's jobs, its open alerts and its recent history. It fails if the daemon is not at work.
+
+example:
+  rankwatch status
+"""
+
+from argparse import Namespace
+
+from rankwatch.cli.parsing import Parser, daemon_config
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_daemon()
+
+
+def run(options: Namespace) -> None:
+    import msgspec
+
+    from rankwatch.daemon.config import load_config
+    from rankwatch.report.status import status_text
+    from rankwatch.store.status_file import read_status
+
+    path, flags = daemon_config(options)
+    status = read_status(flags.get("socket") or load_config(path, flags).socket)
+    print(msgspec.json.encode(status).decode() if options.json else status_text(status))

@@ -1,0 +1,95 @@
+"""Keeps the start of a job now and then, if it had no alert, as a clean run for `refresh`."""
+
+import math
+import shutil
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+from rankwatch.daemon.background import Background
+from rankwatch.daemon.config import Config
+from rankwatch.detect.detector import Detector
+from rankwatch.detect.jobs import Job
+from rankwatch.records.inputs import Input, Received, Stop, Tick
+from rankwatch.records.trace import TraceWriter
+from rankwatch.records.truth import SAMPLED, Truth, write_truth
+from rankwatch.records.wire import decode_batch
+
+MIN_SECONDS, MAX_SECONDS = 5.0, 60.0
+MAX_SAMPLE_BYTES = 8 << 20
+
+_RECORD_BYTES = 256
+
+
+@dataclass(slots=True)
+class _Sample:
+    job: Job
+    application: str
+    start: Tick
+    inputs: list[Input] = field(default_factory=list)
+    size: int = 0
+
+
+class TraceSamples:
+    """A sample begins with its job, because a model knows an application by its first call stacks."""
+
+    def __init__(self, folder: Path, config: Config, detector: Detector) -> None:
+        self.store = Background("traces", self._write, 2)
+        self._folder = folder / quote(config.host, safe="")
+        self._config = config
+        self._detector = detector
+        self._tick: Tick | None = None
+        self._sample: _Sample | None = None
+        self._due_ns = -math.inf
+        self._serial = 0
+
+    def take(self, record: Input) -> None:
+        """Gets each input after the detector has."""
+        if isinstance(record, Received) and self._detector.jobs_seen > self._serial:
+            self._serial = self._detector.jobs_seen
+            self._begin(record)
+        if isinstance(record, Tick):
+            self._tick = record
+        if not (sample := self._sample):
+            return
+        if not isinstance(record, Received) or (record.uid == sample.job.uid and record.pid in sample.job.ranks):
+            sample.inputs.append(record)
+            sample.size += _RECORD_BYTES + len(getattr(record, "payload", getattr(record, "samples", b"")))
+        if isinstance(record, Tick):
+            self._end_if_due(sample, record)
+
+    def _begin(self, first: Received) -> None:
+        if self._tick and not self._sample and self._tick.now_ns >= self._due_ns:
+            message = decode_batch(first.payload).message
+            if message.sequence == 0:
+                application = " with ".join([f"{message.program}{SAMPLED}{first.uid}", *message.counters])
+                self._sample = _Sample(self._detector.jobs[first.uid, message.run], application, self._tick)
+
+    def _end_if_due(self, sample: _Sample, tick: Tick) -> None:
+        job, seconds = sample.job, (tick.now_ns - sample.start.now_ns) * 1e-9
+        full = seconds >= MAX_SECONDS or sample.size >= MAX_SAMPLE_BYTES
+        if full or job.is_over(tick.now_ns):
+            self._sample = None
+            alerted = job.faults or any(alert.run == job.run for alert in self._detector.open_alerts())
+            if (full or seconds >= MIN_SECONDS) and not alerted:
+                self._due_ns = tick.now_ns + self._config.trace_every_seconds * 1e9
+                self.store.put(sample)
+
+    def _write(self, samples: list[_Sample]) -> None:
+        self._folder.mkdir(exist_ok=True)
+        for sample in samples:
+            run = self._folder / f"sample-{time.time_ns()}"
+            try:
+                trace = TraceWriter(run, self._detector.settings, self._detector.model.checksum)
+                for record in (sample.start, *sample.inputs, Stop()):
+                    trace.write(record)
+                trace.close()
+                write_truth(run, Truth(application=sample.application, faults=[]))  # by which `refresh` finds it
+            except OSError:
+                shutil.rmtree(run, ignore_errors=True)
+                raise
+        room = self._config.trace_mebibytes * 2**20
+        for run in sorted(self._folder.glob("sample-*"), reverse=True):
+            if (room := room - sum(path.stat().st_size for path in run.iterdir())) < 0:
+                shutil.rmtree(run)

@@ -1,0 +1,25 @@
+"""Which faults should wake someone."""
+
+from fnmatch import fnmatchcase
+
+from rankwatch.detect.evidence import Blame
+from rankwatch.records.inputs import Suspect
+from rankwatch.records.settings import DetectionSettings
+
+_COMM_LENGTH = 15  # the kernel keeps no more of a name
+
+
+def pages(blame: Blame, lost_seconds: float, settings: DetectionSettings) -> bool:
+    if blame.cause != "external" or lost_seconds < settings.page_lost_seconds:
+        return False
+    return not (blame.taker and _is_ignored(blame.taker.latest, settings))
+
+
+def _is_ignored(suspect: Suspect, settings: DetectionSettings) -> bool:
+    return (
+        suspect.uid in settings.ignored_uids
+        or any(
+            fnmatchcase(suspect.comm, name) or suspect.comm == name[:_COMM_LENGTH] for name in settings.ignored_names
+        )
+        or any(fnmatchcase(f"{suspect.cgroup}/", f"/{cgroup.strip('/')}/*") for cgroup in settings.ignored_cgroups)
+    )

@@ -1,0 +1,96 @@
+"""Gathers what is known of one job."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from rankwatch.daemon.config import Config
+from rankwatch.records import defaults
+from rankwatch.records.alert import Alert
+from rankwatch.records.entries import Entry, identity
+from rankwatch.records.errors import RankwatchError, UsageError
+from rankwatch.records.profile import JobEnd
+from rankwatch.records.status import RunningJob, Status
+from rankwatch.records.unwatched import Unwatched
+from rankwatch.store.history import History
+from rankwatch.store.job_folder import read_entries
+from rankwatch.store.status_file import read_status
+
+
+class JobStory(Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    job_id: str
+    verdict: Literal["faults", "clean", "not_watched"]
+    uids: list[int]  # all that have used this id; any user can claim any id
+    faults: int
+    lost_seconds: float
+    alerts: list[Alert]
+    ends: list[JobEnd]
+    running: list[RunningJob]
+    unwatched: list[Unwatched]
+    sources: list[str]
+
+
+def find_job(job_id: str, uid: int | None, config: Config, complain: Callable[[str], None]) -> JobStory:
+    """Without a `uid`, a caller who has a job of this id is told of that one alone."""
+    if not job_id.isprintable():
+        raise UsageError(f"{job_id!a} is not a job id")
+    status = None
+    with suppress(RankwatchError):
+        status = read_status(config.socket)
+    found = dict(_sources(job_id, config, status, complain))
+    if not found:
+        raise RankwatchError(
+            f"there is no daemon at {config.socket}, no history and no job folder to ask; "
+            "run this on the job's node, or give --job-folder or --state"
+        )
+    entries: dict[str, Entry] = {}
+    for entry in (entry for source in found.values() for entry in source if entry.job_id == job_id):
+        if not (isinstance(known := entries.get(identity(entry)), Alert) and known.state == "closed"):
+            entries[identity(entry)] = entry
+    running = [job for job in status.jobs if job.job_id == job_id] if status else []
+    uids = sorted({entry.uid for entry in entries.values() if entry.uid is not None} | {job.uid for job in running})
+    owner = os.getuid() if uid is None and os.getuid() in uids else uid
+    own = [entry for entry in entries.values() if owner in (None, entry.uid)]
+    running = [job for job in running if owner in (None, job.uid)]
+    alerts = sorted((entry for entry in own if isinstance(entry, Alert)), key=lambda alert: alert.start)
+    ends = sorted((entry for entry in own if isinstance(entry, JobEnd)), key=lambda end: end.start)
+    # Either may lack some: a store can have failed, and a daemon counts only since it started.
+    faults = max(len(alerts), sum(end.faults for end in ends))
+    lost = max(sum(alert.lost_seconds for alert in alerts), sum(end.lost_seconds for end in ends))
+    watched = running or any(end.source == "shim" for end in ends)
+    return JobStory(
+        job_id=job_id,
+        verdict="faults" if faults else "clean" if watched else "not_watched",
+        uids=uids,
+        faults=faults,
+        lost_seconds=round(lost, 3),
+        alerts=alerts,
+        ends=ends,
+        running=running,
+        unwatched=[entry for entry in own if isinstance(entry, Unwatched)],
+        sources=list(found),
+    )
+
+
+def _sources(
+    job_id: str, config: Config, status: Status | None, complain: Callable[[str], None]
+) -> Iterator[tuple[str, list[Entry]]]:
+    """The freshest comes last."""
+    if folder := config.job_folder or (status and status.job_folder):
+        try:
+            yield str(folder), list(read_entries(Path(str(folder)), job_id, complain))
+        except (RankwatchError, OSError) as error:
+            complain(str(error))
+    history = History(Path(config.state or (status.state if status else None) or defaults.STATE))
+    try:
+        if history.path.exists():
+            yield str(history.path), history.of_job(job_id)
+    except (RankwatchError, OSError) as error:
+        complain(str(error))
+    if status:
+        yield f"the daemon on {status.host}", [*status.recent_ends, *status.recent_alerts, *status.open_alerts]

@@ -1,0 +1,77 @@
+"""Answers "why was my job slow?" in a few lines, for a job of any size."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from rankwatch.records.profile import UNCLASSIFIED, JobEnd, add_calls
+from rankwatch.records.text import clock_time, counted, describe, duration, printable
+from rankwatch.records.unwatched import REASONS
+from rankwatch.report.job import JobStory
+
+_LISTED = 10
+
+
+def job_text(story: JobStory) -> str:
+    return "\n".join(map(printable, _lines(story)))
+
+
+def _lines(story: JobStory) -> Iterator[str]:
+    yield _verdict(story)
+    if len(story.uids) > 1:
+        yield f"The users with uids {', '.join(map(str, story.uids))} have all used this id; --uid picks one."
+    for reason, nodes in Counter(entry.reason for entry in story.unwatched).items():
+        yield f"Not watched on {counted(nodes, 'node')}: {REASONS.get(reason, reason)}."
+    launches = _launches(story.ends)
+    yield from map(_launch_words, launches[:_LISTED])
+    if launches[_LISTED:]:
+        yield f"And {len(launches) - _LISTED} more launches; --json has them all."
+    for job in story.running:
+        ranks = f"{job.ranks_here} of {counted(job.ranks, 'rank')}"
+        yield f"{job.program} has been running for {duration(job.seconds)}, with {ranks} on this node."
+    worst = sorted(story.alerts, key=lambda alert: -alert.lost_seconds)[:_LISTED]
+    if worst:
+        yield "The worst faults:" if story.alerts[_LISTED:] else "Faults:"
+        yield from (f"  {describe(alert)}" for alert in story.alerts if alert in worst)
+
+
+def _verdict(story: JobStory) -> str:
+    owners = {entry.user for group in (story.ends, story.running, story.alerts, story.unwatched) for entry in group}
+    job = f"Job {story.job_id}" + (f" of {owner}" if len(owners) == 1 and (owner := owners.pop()) else "")
+    if story.verdict == "faults":
+        hosts = sorted({alert.host for alert in story.alerts} | {end.host for end in story.ends if end.faults})
+        where = ", ".join(hosts) if len(hosts) <= 3 else counted(len(hosts), "node")
+        return (
+            f"{job} lost {story.lost_seconds:.2f} s of its ranks' time to {counted(story.faults, 'fault')} on {where}."
+        )
+    if story.verdict == "clean":
+        return f"{job} {'is clean so far' if story.running else 'was clean'}: no fault was found in the ranks watched."
+    if story.unwatched or story.ends:
+        return f"{job} was not watched, so nothing is known of its faults."
+    return f"{job} was not watched, has not ended, or is too old: it is unknown to {' and '.join(story.sources)}."
+
+
+def _launches(ends: list[JobEnd]) -> list[list[JobEnd]]:
+    """Under mpirun each node names the run differently, so the nth run of a program on each is taken for one launch."""
+    seen: Counter[tuple[object, ...]] = Counter()
+    launches = defaultdict(list)
+    for end in ends:
+        key = (end.uid, end.source, end.step, end.program)
+        seen[*key, end.host] += 1
+        launches[*key, seen[*key, end.host]].append(end)
+    return list(launches.values())
+
+
+def _launch_words(parts: list[JobEnd]) -> str:
+    first, heard = parts[0], sum(part.profile.ranks_read for part in parts)
+    words = f"{clock_time(first.start)} {f'step {first.step}, ' if first.step else ''}{first.program}"
+    words += f" (code: {Counter(part.code or UNCLASSIFIED for part in parts).most_common(1)[0][0]})"
+    words += f" ran for {duration(max(part.profile.wall_seconds for part in parts))}"
+    words += f" on {counted(len(parts), 'node')}, with {counted(first.profile.ranks, 'rank')}"
+    words += f", of which only {heard} reported." if heard < first.profile.ranks else "."
+    calls = add_calls(call for part in parts for call in part.profile.calls.items())
+    if calls and (wall := sum(part.profile.wall_seconds * part.profile.ranks_read for part in parts)):
+        share, longest = sum(call.seconds for call in calls.values()) / wall, max(calls, key=lambda c: calls[c].seconds)
+        words += f" It spent {min(share, 1):.0%} of its time in MPI, most of that in {longest}."
+    words += "" if all(part.finalized for part in parts) else " It did not reach MPI_Finalize."
+    flags = sorted({flag for part in parts for flag in part.flags})
+    return words + (f" It was flagged {' and '.join(flags)}." if flags else "")

@@ -1,0 +1,30 @@
+"""Alerts and job ends as the detector makes them."""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+from rankwatch.records.inputs import Exited
+from rankwatch.records.profile import JobEnd
+from rigs.scenes import Scene
+
+
+@cache
+def _scene():
+    scene = Scene().run(1).hit([1], 1).run(1)
+    for rank in scene.ranks:
+        rank.silent = True
+        scene.feed(Exited(rank.pid))
+    return scene.run(1)
+
+
+def opened(**changes):
+    return replace(_scene().alerts[0], **changes)
+
+
+def closed(**changes):
+    return replace(_scene().closed[0], **changes)
+
+
+def job_end(**changes):
+    return replace(_scene().of_kind(JobEnd)[0], **changes)

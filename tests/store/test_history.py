@@ -1,0 +1,90 @@
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rankwatch.records.alert import Alert
+from rankwatch.records.errors import RankwatchError
+from rankwatch.records.profile import JobEnd
+from rankwatch.records.unwatched import Unwatched
+from rankwatch.store.history import History
+from rankwatch.store.job_folder import append_entry, read_entries
+from rankwatch.store.ledger import Ledger
+from rigs.entries import closed, job_end, opened
+from rigs.service import FIXTURES
+
+ROOMY = {"days": 90, "max_bytes": 1 << 30}
+
+
+def test_an_alert_is_one_entry_and_is_left_open_only_until_it_closes(tmp_path):
+    history = History(tmp_path)
+    history.add([opened()], **ROOMY)
+    assert [(alert.id, alert.state) for alert in history.left_open()] == [(opened().id, "closed")]
+    history.add([closed(), job_end(), job_end(start=1.0), job_end(job_id="other", run="other")], **ROOMY)
+    assert (history.of_job("run"), history.left_open()) == ([closed(), job_end(), job_end(start=1.0)], [])
+
+
+def test_old_entries_go(tmp_path, monkeypatch):
+    history, now = History(tmp_path), time.time()
+    for day in (0, 2, 4):
+        monkeypatch.setattr(time, "time", lambda day=day: now + day * 86_400)
+        history.add([closed(id=str(day))], days=3, max_bytes=1 << 30)
+    assert [alert.id for alert in history.latest(Alert, 10)] == ["2", "4"]
+
+
+def test_a_full_history_loses_the_oldest_entries_of_its_heaviest_user(tmp_path):
+    history = History(tmp_path)
+    history.add([job_end(job_id="rare", uid=7)], **ROOMY)
+    for first in range(0, 6000, 200):
+        history.add([job_end(run=str(number)) for number in range(first, first + 200)], days=1, max_bytes=1 << 20)
+    assert history.path.stat().st_size < 1.3 * (1 << 20)
+    assert (len(history.of_job("rare")), history.latest(JobEnd, 1)[0].run) == (1, "5999")
+
+
+def test_a_history_that_is_damaged_or_too_new_is_named_and_left_as_it_is(tmp_path):
+    history = History(tmp_path)
+    with closing(sqlite3.connect(history.path)) as database:
+        database.execute("PRAGMA user_version = 2")
+    for content, cause in ((history.path.read_bytes(), "has format 2"), (b"thesis" * 99, "not a database")):
+        history.path.write_bytes(content)
+        with pytest.raises(RankwatchError, match=f"history.sqlite.*{cause}"):
+            history.add([closed()], **ROOMY)
+        assert history.path.read_bytes() == content
+
+
+def test_the_stores_of_format_1_open_whole(tmp_path):
+    state = shutil.copytree(FIXTURES / "state-1", tmp_path / "state")
+    shared = list(read_entries(FIXTURES / "job-folder-1", "81234", pytest.fail))
+    assert [type(entry) for entry in shared] == [Alert, JobEnd, Unwatched]
+    assert (shared[0].culprit.comm, shared[1].profile.calls["MPI_Send"].count, shared[2].reason) == (
+        "hog",
+        2,
+        "account",
+    )
+    assert History(state).of_job("81234") == shared
+    ledger = Ledger(state / "ipm-logs.sqlite")
+    assert (ledger.stamps(), ledger.has_run("ipm-1")) == ({Path("/logs/a.xml"): "5 7"}, True)
+
+
+@given(job_id=st.text(max_size=128) | st.sampled_from(["..", ".", "/", "../x", ""]), host=st.text(min_size=1))
+def test_any_job_id_stays_inside_the_job_folder(tmp_path_factory, job_id, host):
+    folder = tmp_path_factory.mktemp("jobs")
+    append_entry(folder, host, job_end(job_id=job_id))
+    assert [len(path.relative_to(folder).parts) for path in folder.rglob("*.jsonl")] == [2]
+    if not host.startswith("._"):
+        assert list(read_entries(folder, job_id, pytest.fail)) == [job_end(job_id=job_id)]
+
+
+def test_a_line_cut_short_is_named_and_spoils_no_other(tmp_path):
+    append_entry(tmp_path, "n1", closed())
+    (path,) = tmp_path.rglob("*.jsonl")
+    path.write_bytes(path.read_bytes()[:-20])
+    append_entry(tmp_path, "n1", job_end())
+    complaints = []
+    assert list(read_entries(tmp_path, "run", complaints.append)) == [job_end()]
+    assert [complaint.split(", ")[:2] for complaint in complaints] == [[str(path), "line 2"]]
