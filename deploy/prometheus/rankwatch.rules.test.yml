@@ -1,6 +1,7 @@
 # promtool test rules rankwatch.rules.test.yml
 rule_files: [rankwatch.rules.yml]
 evaluation_interval: 1m
+group_eval_order: [rankwatch-faults, rankwatch-patterns, rankwatch-health]
 
 tests:
   - name: the first fault ever, one second between two scrapes, fires at once and for 40 minutes

@@ -50,6 +50,10 @@ groups:
           summary: Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} lost time on {{ $value }} nodes or more
           runbook: docs/runbook.md#rankwatchjobhitonseveralnodes
 
+  # Apart, because it reads the most series, and must not hold up a page.
+  - name: rankwatch-patterns
+    interval: 1m
+    rules:
       - record: rankwatch:faults:increase30m
         expr: sum without (type, cause, severity) (increase(rankwatch_faults_total{cause!~"own_job|io"}[30m]))
 

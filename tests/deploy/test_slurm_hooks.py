@@ -54,6 +54,7 @@ def test_without_settings_every_job_is_preloaded_and_its_tasks_leave_one_marker(
         ("partitions = batch\npartitions = debug\n", "preloaded"),
         ('\ufeffenabled = "yes"\r\n\r\n\tpartitions = batch\r\naccounts = chem\r', "preloaded"),
         ("\ufeffenabled=no\r\n", "switched_off"),
+        pytest.param(f"partitions = {'a, ' * 5000}batch", "preloaded", id="a long list"),
         ("partitions = batch2 bat *", "partition"),
         ("partitions = batch\naccounts = physics", "account"),
     ],
