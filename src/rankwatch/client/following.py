@@ -21,8 +21,10 @@ from rankwatch.records.errors import RankwatchError, UsageError
 from rankwatch.records.heartbeat import HEARTBEAT_SECONDS
 
 _SILENT_SECONDS = 3 * HEARTBEAT_SECONDS
+# Thousands of handshakes at once would take long enough to look like silence. CURVE's take about 1 ms of CPU each.
 _ROUND_SECONDS = 0.1
-_CONNECTIONS_A_ROUND = 50  # thousands of handshakes at once would take long enough to look like silence
+_CONNECTIONS_A_ROUND = 50
+_CURVE_CONNECTIONS_A_ROUND = 10
 _RECONNECT_MS = 500  # libzmq adds up to as much again, at random
 _MAX_MESSAGE_BYTES = 4 << 20
 _MAX_MONITORS = 100  # each takes two more sockets, and libzmq looks at all of them whenever any socket closes
@@ -99,7 +101,9 @@ class _Links:
             yield from self._read(descriptor)
         if time.monotonic() >= due:
             self._next_round = time.monotonic() + _ROUND_SECONDS
-            for _ in range(_CONNECTIONS_A_ROUND):
+            for _ in range(
+                _CURVE_CONNECTIONS_A_ROUND if zmq.CURVE_SERVERKEY in self._options else _CONNECTIONS_A_ROUND
+            ):
                 yield from self._connect_next()
 
     def close(self) -> None:
