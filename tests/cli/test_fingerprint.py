@@ -83,7 +83,7 @@ def test_the_command_on_the_card_fits_the_shipped_model(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({}, None), ({"ranks_read": 0}, "no ranks"), ({"calls": {"MPI_Send": 3}}, "not a rankwatch profile")],
+    [({}, None), ({"ranks_read": 0}, "no rank"), ({"calls": {"MPI_Send": 3}}, "not a rankwatch profile")],
 )
 def test_a_profile_in_json_is_read_like_a_log(tmp_path, change, cause):
     fields = json.loads(rankwatch("fingerprint", "show", "--json", MELT).stdout) | change

@@ -25,35 +25,9 @@ from rigs.entries import job_end
 from rigs.scenes import Scene
 from rigs.service import FIXTURES
 
-ODD_VALUES = [
-    None,
-    True,
-    -1,
-    0,
-    2**31 - 1,
-    2**63 - 1,
-    2**64 - 1,
-    -(2**63),
-    1e308,
-    float("nan"),
-    "",
-    "x" * 300,
-    b"",
-    [],
-    {},
-]
-ODD_BYTES = [
-    b"\xff" * 8,
-    bytes(8),
-    b"\xff\xff\xff\x7f",
-    b"\x00\x00\xc0\x7f",
-    b"nan",
-    b"-",
-    b"9" * 400,
-    b"<",
-    b'"',
-    b"\n",
-]
+ODD_NUMBERS = [-1, 0, 2**31 - 1, 2**63 - 1, 2**64 - 1, -(2**63), 1e308, float("nan")]
+ODD_VALUES = [*ODD_NUMBERS, None, True, "", "x" * 300, b"", [], {}]
+ODD_BYTES = [b"\xff" * 8, bytes(8), b"\xff\xff\xff\x7f", b"\0\0\xc0\x7f", b"nan", b"9" * 400, b"-", b"<", b'"', b"\n"]
 
 
 def damage_bytes(data, chance):
@@ -178,5 +152,5 @@ def test_a_reader_survives_damage(reader, tmp_path):
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("reader", [batches, traces, models, logs])
 def test_a_reader_survives_ten_minutes_of_damage(reader, tmp_path):
-    end = time.process_time() + float(os.environ.get("FUZZ_SECONDS", 600))
-    fuzz(reader(tmp_path / "file"), itertools.takewhile(lambda _: time.process_time() < end, itertools.count(300)))
+    end = time.monotonic() + float(os.environ.get("FUZZ_SECONDS", 600))
+    fuzz(reader(tmp_path / "file"), itertools.takewhile(lambda _: time.monotonic() < end, itertools.count(300)))

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: Parser) -> None:
     show = parser.add_action("show", "Prints the profile that is read from a log.", "--json job.ipm.xml")
-    identify = parser.add_action("identify", "Names the code behind each log, if it is a known one.", "logs/")
+    identify = parser.add_action(
+        "identify", "Names each log's code if its score is above 0; `explain` says why.", "logs/"
+    )
     explain = parser.add_action(
         "explain", "Says why a log got its answer or, with no log, what a model knows.", "a.xml"
     )

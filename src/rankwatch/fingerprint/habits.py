@@ -35,6 +35,17 @@ class Habits(Struct, frozen=True):
     fixed: dict[str, float]  # calls that every run makes the same few times
     ranges: dict[str, tuple[float, float]]  # of shares
 
+    def __post_init__(self) -> None:
+        """A model file may hold anything."""
+        counts, bounds = [*self.rare.values(), *self.fixed.values()], [b for pair in self.ranges.values() for b in pair]
+        if (
+            self.variants < 1
+            or not self.ever
+            or not all(0 < n < 1e30 for n in counts)
+            or not all(0 <= b <= 1 for b in bounds)
+        ):
+            raise ValueError("a code's habits are impossible")
+
     def familiarity(self, counts: Counts, whole: bool, floor: float = -math.inf) -> float:
         """1 for a run like the known ones, and below zero for a stranger. It stops counting once at the `floor`."""
         familiarity = 1.0

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwatch.fingerprint.features import counts_of
+from rankwatch.fingerprint.calls import FAMILIES
+from rankwatch.fingerprint.features import MINOR_SHARE, counts_of
 from rankwatch.fingerprint.model import MIN_CALLS_A_RANK, Code, CodeModel, is_whole
 from rankwatch.fingerprint.rules import Condition, Rule, overall_importances
 from rankwatch.records.profile import Profile
@@ -41,6 +42,7 @@ def explain_run(model: CodeModel, profile: Profile, finished: bool = True) -> It
     verdict = model.identify(profile, finished)
     if not (code := verdict.nearest):
         yield f"unclassified: it lists under {MIN_CALLS_A_RANK} communication calls a rank, which is too few to tell"
+        yield from () if profile.calls else ["A terse banner lists none. Use the job's XML log, or IPM_REPORT=full."]
         return
     yield f"{'' if verdict.code else 'unclassified; the nearest is '}{code.name} (score {verdict.score:.2f})"
     features, counts = model.features_for(code, profile, finished), counts_of(profile)
@@ -80,7 +82,16 @@ def _condition_words(condition: Condition) -> str:
     if kind in _AMOUNTS:
         return f"{feature_words(condition.feature)} is {side} {condition.threshold:g}"
     verb = "are" if subject[:1].islower() and subject.endswith("s") else "is"
-    return f"{subject} {verb} {side} {100 * condition.threshold:g}% of {_SHARES_OF.get(kind, kind)}"
+    words = f"{subject} {verb} {side} {100 * condition.threshold:g}% of {_SHARES_OF.get(kind, kind)}"
+    if kind not in (*FAMILIES, "share") or condition.above:
+        return words
+    # A minor share counts as zero, and so does every share within a minor family.
+    words = (
+        words
+        if condition.threshold >= MINOR_SHARE
+        else f"{subject} {verb} under {MINOR_SHARE:.0%} of {_SHARES_OF.get(kind, kind)}"
+    )
+    return f"{words} (or those are under {MINOR_SHARE:.0%} of calls)" if kind in FAMILIES else words
 
 
 def _rule_lines(rules: list[Rule]) -> Iterator[str]:

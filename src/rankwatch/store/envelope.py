@@ -64,9 +64,10 @@ class ModelFormat(Generic[M]):
         _replace(path, self._encode(model))
 
     def install(self, path: Path, model: M) -> None:
-        """Keeps the file that was there for `roll_back`."""
-        data = self._encode(model)
-        _replace(_previous(path), (path if path.exists() else self.shipped).read_bytes())
+        """Keeps the file that was there for `roll_back`, unless the new one is the same."""
+        data, before = self._encode(model), (path if path.exists() else self.shipped).read_bytes()
+        if data != before or not path.exists():
+            _replace(_previous(path), before)
         _replace(path, data)
 
     def roll_back(self, path: Path) -> None:

@@ -31,8 +31,13 @@ def read_logs(paths: Sequence[Path]) -> Iterator[tuple[Path, Log | LogError]]:
 
 def _walk(folder: Path) -> list[Path]:
     found: list[Path] = []
-    for parent, folders, files in os.walk(folder, onerror=lambda error: found.append(Path(error.filename))):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    visited = {str(parent) for parent in folder.resolve().parents}
+    for parent, folders, files in os.walk(folder, True, lambda error: found.append(Path(error.filename)), True):
+        if (real := os.path.realpath(parent)) in visited:  # a link may lead back up
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         visible = (Path(parent, name) for name in files if not name.startswith("."))
         found.extend(path for path in visible if not _is_special(path))  # a FIFO would block for ever
     return sorted(found)

@@ -17,10 +17,10 @@ def read_own_profile(text: bytes) -> Log:
         fields = fields["end"] if isinstance(fields.get("end"), dict) else fields
         profile = msgspec.convert(fields.get("profile", fields), Profile)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise ContentError(f"is not a rankwatch profile: {error}") from error
+        raise ContentError(f"is not a rankwatch profile, or holds more than one: {error}") from error
     counts = [call.count for call in profile.calls.values()]
     if not 0 < profile.ranks_read <= profile.ranks <= MAX_RANKS or not all(0 <= n <= MAX_COUNT for n in counts):
-        raise ContentError("is a profile with no ranks, or with impossible counts")
+        raise ContentError("is a profile of a job in which no rank was watched, or has impossible counts")
     finalized = any(call in profile.calls for call in ("MPI_Finalize", "MPI_Session_finalize"))
     program = str(fields.get("program", ""))
     return Log(profile, program, "", "", "", "", None, None, finalized and profile.ranks_read == profile.ranks)

@@ -20,7 +20,7 @@ def read_corpus(folder: Path, complain: Callable[[str], None]) -> list[Example]:
     for path in folders:
         if path.name == UNCLASSIFIED or not path.name.isprintable():
             raise RankwatchError(f"{path.name!r} in {folder} cannot be the name of a code; rename it")
-    codes = {log: path.name for path in folders for log in find_logs([path])}
+    codes = {log: path.name for path in folders for log in find_logs([path]) if log.stem.upper() != "README"}
     examples = []
     for path, log in read_logs(list(codes)):
         if isinstance(log, LogError):
