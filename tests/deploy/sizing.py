@@ -51,7 +51,7 @@ def measure_prometheus(server, title):
     print(
         f"{title}: {own('prometheus_tsdb_head_series ')[0]:.0f} series, {len(server.query('ALERTS'))} alerts, "
         f"{share:.2%} of a core, {own('process_resident_memory_bytes')[0] / 2**20:.0f} MiB, "
-        f"rule groups took {own('prometheus_rule_group_last_duration_seconds')} s"
+        f"rule groups took {own('prometheus_rule_group_last_duration_seconds')} s, in the order of their names"
     )
 
 

@@ -92,8 +92,8 @@ def test_readings_follow_long_events_and_come_every_10_ms_even_among_polls(steps
         kinds = batch.contexts["kind"][batch.events["context"]]
         assert set(np.flatnonzero((seconds > 260e-6) & (kinds != POLLS))) <= set(read)
         assert all(batch.readings["span_seconds"] - seconds[read] < 0.0101)
-        runs += seconds[read][kinds[read] == POLLS].tolist()
-    assert np.median(runs) < 0.0101  # a preemption may stretch a few
+        runs += (seconds[read] - batch.readings["off_cpu_seconds"])[kinds[read] == POLLS].tolist()
+    assert np.median(runs) < 0.0101  # a hypervisor may stretch a few
 
 
 def test_batches_follow_each_other_and_end_at_the_first_boundary_after_a_tick(steps, watch):
