@@ -29,7 +29,7 @@ int main(int argc, char **argv)
             clock_gettime(CLOCK_MONOTONIC, &stamp);
             clock_gettime(CLOCK_MONOTONIC, &stamp);
         }
-        printf("%f %f %f\n", (bare - start) / calls, (watched - bare) / calls, (now_ns() - watched) / calls);
+        printf("burst %f %f %f\n", (bare - start) / calls, (watched - bare) / calls, (now_ns() - watched) / calls);
         while (now_ns() < start + period_ns)
             continue;
     }
