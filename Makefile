@@ -7,7 +7,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 DEMO_PACKAGES := gcc libc6-dev python3-venv openmpi-bin libopenmpi-dev
 # Each of these packages has a service of the same name. The tests run copies of their own.
 SERVICES := munge prometheus prometheus-alertmanager slurmctld slurmd
-TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils faketime g++ gfortran git iproute2 lammps libmpich-dev \
+TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils g++ gfortran git iproute2 lammps libmpich-dev \
 	libpapi-dev mpich slurm-client systemd
 LONG_TEST_PACKAGES := qemu-user
 
@@ -27,7 +27,7 @@ define install_packages
 		-o DPkg::Path=$$stubs:/usr/sbin:/usr/bin:/sbin:/bin $$packages
 endef
 
-.PHONY: demo test test-long lint native demo-packages test-packages long-test-packages
+.PHONY: demo test test-long benchmark lint native demo-packages test-packages long-test-packages
 
 demo: .venv/for-demo
 	$(BIN)/rankwatch demo
@@ -38,6 +38,10 @@ test: lint native
 test-long: native long-test-packages
 	$(BIN)/pytest -q -m long
 
+benchmark: native
+	$(BIN)/pip install -q -e '.[benchmark]'
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
+
 lint: .venv/for-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -46,6 +50,7 @@ lint: .venv/for-test
 
 native: .venv/for-test
 	CFLAGS=-Werror $(BIN)/python hatch_build.py
+	$(BIN)/python -m compileall -q src/rankwatch
 
 demo-packages:
 	$(call install_packages,$(DEMO_PACKAGES))

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "beacon.h"
 #include "identity.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || __SIZEOF_POINTER__ != 8
@@ -11,9 +12,9 @@ _Static_assert(sizeof(struct context) == 24 && sizeof(struct reading) == 48, "ro
 
 enum {
     WIRE_VERSION = 1,
-    MAP_KEYS = 28,
+    MAP_KEYS = 30,
     /* Keys, numbers and names; all but the tables and `calls`. */
-    HEADER_BYTES = 544 + (5 + MAX_COUNTERS) * (NAME_SIZE + 5) + MAX_MODULES * (MODULE_NAME_SIZE + 5),
+    HEADER_BYTES = 576 + PATHS_SIZE + (5 + MAX_COUNTERS) * (NAME_SIZE + 5) + MAX_MODULES * (MODULE_NAME_SIZE + 5),
     BYTES_PER_CALL = sizeof(struct total) + sizeof call_rows->name,
     /* More than one MPI call can add after the batch was found not to be full. */
     SPARE_BYTES = 512,
@@ -142,6 +143,7 @@ static uint8_t *put_sender(uint8_t *out, const struct batch *batch)
     out = put_number(out, "size", identity.size);
     out = put_number(out, "pid", identity.pid);
     out = put_number(out, "init_ns", identity.init_ns);
+    out = put_number(out, "beacon", beacon_id);
     out = put_number(out, "tid", batch->tid);
     out = put_number(out, "cpu", batch->cpu);
     return put_number(out, "thread", batch->slot);
@@ -173,6 +175,7 @@ void batch_send(struct batch *batch, const struct sites *sites, enum ending endi
     out = put_flag(out, "finalized", ending == RANK_FINALIZED);
     out = put_calls(out, batch->calls, calls);
     out = put_names(out, "modules", sites->modules, MODULE_NAME_SIZE, modules);
+    out = put_table(out, "paths", sites->paths, __atomic_load_n(&sites->path_bytes, __ATOMIC_ACQUIRE));
     out = put_names(out, "counters", counter_names, COUNTER_NAME_SIZE, counter_count);
     out = put_table(out, "totals", batch->totals, calls * sizeof(struct total));
     out = put_table(out, "contexts", batch->contexts, contexts * sizeof(struct context));

@@ -89,9 +89,8 @@ void identity_discover(void)
     identity.pid = getpid();
     identity.launcher = find_launcher();
 
-    char path[4096] = "";
-    bool linked = readlink("/proc/self/exe", path, sizeof path - 1) > 0;
-    snprintf(identity.program, NAME_SIZE, "%.128s", linked ? file_name(path) : program_invocation_short_name);
+    bool linked = readlink("/proc/self/exe", identity.path, sizeof identity.path - 1) > 0;
+    snprintf(identity.program, NAME_SIZE, "%.128s", linked ? file_name(identity.path) : program_invocation_short_name);
 
     const char *job = getenv("SLURM_JOB_ID");
     if (job && *job)

@@ -6,6 +6,7 @@ enum { NAME_SIZE = 129 };
 
 struct identity {
     char run[NAME_SIZE], job_id[NAME_SIZE], step[NAME_SIZE], account[NAME_SIZE], program[NAME_SIZE];
+    char path[4096]; /* of the program; empty if unknown */
     int launcher, pid, rank, size;
     int64_t init_ns;
 };

@@ -11,12 +11,12 @@
 #define FIRST_BATCH_WAIT (10 * MILLISECOND)
 #define BACKLOG_WAIT (25 * MILLISECOND)
 #define LAST_BATCH_WAIT (50 * MILLISECOND)
-enum { SLOTS = 256, SHARED_SLOT = SLOTS - 1 };
+enum { SHARED_SLOT = THREAD_SLOTS - 1 };
 
 const struct library *_Atomic watched_mpi;
 THREAD_LOCAL struct recorder *own_recorder;
 
-static struct recorder *recorders[SLOTS];
+static struct recorder *recorders[THREAD_SLOTS];
 static _Atomic int threads_with_slots;
 static pthread_key_t thread_exit;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -62,6 +62,7 @@ static struct recorder *occupy(int slot)
             return NULL;
         recorders[slot] = memory;
         recorders[slot]->batch.slot = slot;
+        recorders[slot]->whereabouts = beacon_slot(slot);
     }
     recorders[slot]->in_use = true;
     recorder_start(recorders[slot]);
@@ -97,6 +98,7 @@ static void end_thread(void *own)
         counters_stop(&recorder->meter.counters);
     if (lock()) {
         batch_send(&recorder->batch, &recorder->sites, THREAD_ENDS);
+        *recorder->whereabouts = (struct whereabouts){0};
         recorder->in_use = false;
         threads_with_slots--;
         unlock();
@@ -164,6 +166,7 @@ bool rank_prepare(const struct library *mpi)
     identity_discover();
     sites_prepare();
     transport_open();
+    beacon_open();
     identity.init_ns = monotonic_ns();
     take_free_slot();
     return own_recorder;
@@ -207,7 +210,7 @@ static void send_last_batches(enum ending ending, int64_t start_ns)
     transport_drop_backlog();
     transport_retry_now();
 
-    int final = SLOTS - 1;
+    int final = THREAD_SLOTS - 1;
     while (final > 0 && !(recorders[final] && recorders[final]->in_use))
         final--;
     for (int slot = 0; slot <= final; slot++)

@@ -84,6 +84,8 @@ struct visit recorder_enter_slowly(struct recorder *recorder, const struct bindi
 
     struct site *site = sites_find(&recorder->sites, binding, caller, frame);
     site->row = batch_call_row(batch, binding->signature.call);
+    site->place = beacon_place(site->offset, binding->signature.call, site->module);
+    recorder->whereabouts->place = site->place | INSIDE_MPI;
     if (recorder->previous_id)
         add_event(recorder, site, COMPUTATION, recorder->previous_id, now_ns);
     else

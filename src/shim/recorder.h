@@ -2,6 +2,7 @@
  * What every call does is inline here. The rest is in recorder.c, and leaves errno as it was. */
 #pragma once
 #include "batch.h"
+#include "beacon.h"
 #include "clock.h"
 
 #define LONG_EVENT (250 * MICROSECOND)
@@ -20,6 +21,7 @@ struct recorder {
     uint64_t previous_id;   /* of the call before; 0 before the thread's first */
     int64_t polls_start_ns; /* of the run of polls that is the latest event; 0 if none is open */
     int64_t reading_due_ns, flush_due_ns;
+    struct whereabouts *whereabouts;
     bool in_use;
     struct meter meter;
     struct batch batch;
@@ -69,6 +71,9 @@ ALWAYS_INLINE void end_call(struct recorder *recorder, struct visit visit, uint6
     struct total *total = &batch->totals[visit.site->row];
     total->nanoseconds += now_ns - visit.start_ns;
     total->bytes += bytes;
+    struct whereabouts *whereabouts = recorder->whereabouts;
+    whereabouts->place = visit.site->place;
+    *(fruitless ? &whereabouts->polled_ns : &whereabouts->moved_ns) = now_ns;
     if (visit.may_fold && fruitless) {
         batch->events[batch->event_count - 1].seconds = (now_ns - recorder->polls_start_ns) * 1e-9f;
         batch->end_ns = now_ns;
@@ -93,6 +98,7 @@ ALWAYS_INLINE struct visit recorder_enter(struct recorder *recorder, const struc
         return recorder_enter_slowly(recorder, binding, caller, frame);
 
     batch->totals[site->row].count++; /* now, since the call may never return */
+    recorder->whereabouts->place = site->place | INSIDE_MPI;
     bool may_fold = binding->signature.flag >= 0 && recorder->polls_start_ns &&
                     now_ns - batch->end_ns <= LONGEST_FOLDED_GAP;
     if (!may_fold)

@@ -56,14 +56,24 @@ static _Unwind_Reason_Code note_caller(struct _Unwind_Context *context, void *da
     return _URC_END_OF_STACK;
 }
 
-static uint16_t module_number(struct sites *sites, const char *name)
+static void add_path(struct sites *sites, const char *path)
+{
+    size_t length = strlen(path);
+    if (*path != '/' || sites->path_bytes + length >= PATHS_SIZE - MAX_MODULES)
+        length = 0;
+    memcpy(sites->paths + sites->path_bytes, path, length);
+    __atomic_store_n(&sites->path_bytes, sites->path_bytes + length + 1, __ATOMIC_RELEASE);
+}
+
+static uint16_t module_number(struct sites *sites, const char *name, const char *path)
 {
     for (int i = 0; i < sites->module_count; i++)
         if (strncmp(sites->modules[i], name, MODULE_NAME_SIZE - 1) == 0)
             return i;
     int number = sites->module_count;
     if (number >= MAX_MODULES - 1 && strcmp(name, "?") != 0)
-        return module_number(sites, "?");
+        return module_number(sites, "?", "");
+    add_path(sites, path);
     snprintf(sites->modules[number], MODULE_NAME_SIZE, "%.*s", MODULE_NAME_SIZE - 1, name);
     __atomic_store_n(&sites->module_count, number + 1, __ATOMIC_RELEASE);
     return number;
@@ -79,12 +89,13 @@ static void describe(struct sites *sites, struct site *site, const void *caller)
 {
     struct module module;
     if (!caller || !module_at(caller, &module)) { /* code made at run time has no module */
-        site->module = module_number(sites, "?");
+        site->module = module_number(sites, "?", "");
         return;
     }
     site->id = hash_address(site->id, &module, (uintptr_t)caller);
     site->offset = (uintptr_t)caller - module.base;
-    site->module = module_number(sites, *module.path ? file_name(module.path) : identity.program);
+    site->module = *module.path ? module_number(sites, file_name(module.path), module.path)
+                                : module_number(sites, identity.program, identity.path);
     for (int i = 0; i < site->caller_count && module_at((void *)site->callers[i].address, &module); i++)
         site->id = hash_address(site->id, &module, site->callers[i].address);
 }

@@ -7,6 +7,7 @@
 #include "payload.h"
 
 enum { STACK_DEPTH = 6, MAX_SITES = 4096, SITE_SLOTS = 2 * MAX_SITES, MAX_MODULES = 64, MODULE_NAME_SIZE = 64 };
+enum { PATHS_SIZE = 1024 };
 
 /* The context that an event at a site had last time. The recorder keeps it up. */
 struct recent_context {
@@ -25,15 +26,16 @@ struct site {
     } callers[STACK_DEPTH - 1];
     struct recent_context computation, call;
     struct known_type type;
-    uint64_t id, offset;
+    uint64_t id, offset, place;
 };
 
 /* One thread's. All zero is a valid start. */
 struct sites {
-    int site_count, module_count;
+    int site_count, module_count, path_bytes;
     int64_t cleared_ns;
     struct site unknown; /* stands for those past the cap */
     char modules[MAX_MODULES][MODULE_NAME_SIZE];
+    char paths[PATHS_SIZE]; /* of the modules, each ended by a NUL; empty where one is unknown or too long */
     struct site *slots[SITE_SLOTS];
     struct site sites[MAX_SITES];
 };
@@ -41,7 +43,7 @@ struct sites {
 /* Loads the unwinder. Without one, a site is the return address alone. */
 void sites_prepare(void);
 
-/* `caller` is the wrapper's return address, and `frame` an address in the wrapper's frame. Leaves `row` unset. */
+/* `caller` is the wrapper's return address, and `frame` an address in its frame. Leaves `row` and `place` unset. */
 struct site *sites_find(struct sites *sites, const struct binding *binding, const void *caller, const void *frame);
 
 /* True only if unwinding shows that the wrapper which had this caller and frame is no longer on the stack. */

@@ -38,7 +38,21 @@ def our_kernel():
     def work():
         batch = next(batches)
         rows = baseline.rows_of(batch.contexts)
-        score_events(batch.events, batch.readings, rows, baseline.rows, lanes, rings, 0, 0.0, 0.05, True, False, scores)
+        score_events(
+            batch.contexts,
+            batch.events,
+            batch.readings,
+            rows,
+            baseline.rows,
+            lanes,
+            rings,
+            0,
+            0.0,
+            0.05,
+            True,
+            False,
+            scores,
+        )
 
     for _ in range(2000):
         work()

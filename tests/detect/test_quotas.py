@@ -43,4 +43,4 @@ def test_what_a_job_held_is_given_back_at_its_end(batches):
     for pid in (1, 2, 3):
         scene.feed(Exited(pid))
     assert len(scene.run(1).of_kind(JobEnd)) == len({run for run, *_ in batches})
-    assert scene.detector._holdings == {GREEDY: quotas.Holdings(jobs=1, ranks=1, lanes=1, contexts=2, totals=2)}
+    assert scene.detector._holdings == {GREEDY: quotas.Holdings(jobs=1, ranks=1, lanes=1, contexts=2, totals=10)}

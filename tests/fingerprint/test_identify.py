@@ -113,7 +113,8 @@ def test_a_job_is_flagged_by_its_list_and_by_its_name(code, changes, flags):
 def test_a_rule_reads_as_a_sentence():
     conditions = [("share:Allreduce", True, 0.4), ("uses:Wait", False, 0.5), ("sends:Isend", False, 0.125)]
     assert rule_words(Rule(tuple(Condition(*one) for one in conditions), 1, 1)) == (
-        "Allreduce is over 40% of calls, and it never calls Wait, and Isend is at most 12.5% of sends"
+        "Allreduce is over 40% of calls, and it never calls Wait, and Isend is at most 12.5% of sends "
+        "(or those are under 2% of calls)"
     )
 
 

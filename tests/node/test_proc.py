@@ -64,7 +64,7 @@ def test_a_stopped_thread_is_not_starved_and_a_dead_one_has_no_sample():
         os.waitid(os.P_PID, process.pid, os.WSTOPPED)
         sampler.sample(threads)
         (sample,) = np.frombuffer(sampler.sample(threads), SAMPLE)
-        assert (sample["tid"], sample["starved"]) == (process.pid, 0)
+        assert (sample["tid"], sample["flags"]) == (process.pid, 0)
     assert sampler.sample(threads) == b""
     sampler.close()
     assert len(os.listdir("/proc/self/fd")) == descriptors  # noqa: PTH208

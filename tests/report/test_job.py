@@ -25,7 +25,7 @@ def test_the_parts_of_a_job_on_many_nodes_make_one_short_answer(tmp_path):
     lines = job_text(story).splitlines()
     assert lines[0] == "Job run lost 50.50 s of its ranks' time to 101 faults on 101 nodes."
     assert "on 500 nodes" in lines[1]
-    assert (len(lines), "on n100" in lines[-1] + "".join(lines[3:])) == (13, True)
+    assert (len(lines), "on n100" in "".join(lines[3:])) == (23, True)
 
 
 def test_faults_whose_alerts_were_lost_still_count(tmp_path):

@@ -1,6 +1,7 @@
 """Real jobs and faults, running beside a test."""
 
 import os
+import signal
 import subprocess
 from contextlib import contextmanager
 
@@ -15,6 +16,7 @@ def background(command, **options):
             yield process
         finally:
             process.terminate()
+            process.send_signal(signal.SIGCONT)
 
 
 @contextmanager

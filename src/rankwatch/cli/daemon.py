@@ -30,7 +30,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> None:
     from rankwatch.daemon.config import load_config
-    from rankwatch.daemon.logs import configure_logs
+    from rankwatch.daemon.first_start import compile_kernels
 
     given = {key: value for key in _KEYS if (value := getattr(options, key)) is not None}
     flags = {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
@@ -42,6 +42,8 @@ def run(options: Namespace) -> None:
         Path(config.state).mkdir(parents=True, exist_ok=True)
         # numba keeps compiled kernels here when it may not write beside the package.
         os.environ["XDG_CACHE_HOME"] = config.state
+    compile_kernels()
+    from rankwatch.daemon.logs import configure_logs
     from rankwatch.daemon.service import serve
 
     configure_logs()

@@ -29,7 +29,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> None:
     from rankwatch.client import Alert, Notice, follow
-    from rankwatch.records.text import describe
+    from rankwatch.node.symbols import told
 
     endpoints = (options.connect or []) + (_read_endpoints(options.endpoints) if options.endpoints else [])
     events = follow(endpoints or [defaults.PUBLISH], server_key=options.server_key, key=options.key)
@@ -37,7 +37,7 @@ def run(options: Namespace) -> None:
         for event in events:
             match event.message:
                 case Alert() as alert:
-                    print(_json_line(event.fields) if options.json else describe(alert), flush=True)
+                    print(_json_line(event.fields) if options.json else "\n".join(told(alert)), flush=True)
                 case Notice(text=text):
                     print(f"rankwatch: {text}", file=sys.stderr)
 

@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.registry import Collector
 
 from rankwatch.daemon.code_metrics import CodeMetrics
+from rankwatch.daemon.job_metrics import JobMetrics
 from rankwatch.detect.detector import Detector
 from rankwatch.records.alert import CAUSES, SEVERITIES, TYPES, Alert
 from rankwatch.records.errors import RankwatchError
@@ -28,6 +29,7 @@ class Metrics(Collector):
         self._lost_seconds = 0.0
         self.unwatched = dict.fromkeys(REASONS, 0)
         self.codes = CodeMetrics()
+        self.jobs = JobMetrics(detector)
         self._recent: dict[str, tuple[Alert, float]] = {}  # by id, with the time at which it expires
 
     def note(self, alert: Alert) -> None:
@@ -76,6 +78,7 @@ class Metrics(Collector):
             unwatched.add_metric([reason], count)
         yield unwatched
         yield from self.codes.collect()
+        yield from self.jobs.collect()
 
     def _fault_info(self) -> Iterator[Metric]:
         names = ["job_id", "rank", "type", "cause", "severity", "culprit"]

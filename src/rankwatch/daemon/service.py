@@ -131,6 +131,7 @@ class _Service:
         jobs, alerts = self._detector.jobs.values(), list(map(self._outlets.with_user, self._detector.open_alerts()))
         self._publisher.heartbeat(self._config.host, len(jobs), alerts)
         self._archive.keep_up(alerts)
+        self._metrics.jobs.update()
         for job in jobs:
             self._unwatched.heard(job.uid, job.job_id)
         self._outlets.send(self._unwatched.collect())

@@ -12,6 +12,7 @@ from rankwatch.detect.detector import Detector, Output
 from rankwatch.detect.model import Model
 from rankwatch.detect.warm_up import warm_up
 from rankwatch.node import procfs
+from rankwatch.node.beacons import read_places
 from rankwatch.node.sampler import Sampler
 from rankwatch.node.scanner import Scanner
 from rankwatch.records.inputs import Exited, Input, Stop, Tick
@@ -22,6 +23,7 @@ TICK_NS = 100_000_000
 
 _AFTER_FLUSH_NS = 25_000_000  # the shims flush at their first call after a multiple of TICK_NS
 _SILENT_NS = 250_000_000
+_LOOK_NS = 1_000_000_000
 _BUSY_SECONDS, _STAYS_BUSY_SECONDS = 0.002, 1.0
 
 log = structlog.get_logger()
@@ -45,7 +47,7 @@ class Watcher:
         self._trace = TraceWriter(record, settings, model.checksum) if record else None
         self._budget = Budget()
         self._busy_until = 0.0
-        self._tick_ns = 0
+        self._tick_ns = self._looked_ns = 0
         self._tick()
 
     def step(self, idle_seconds: float) -> list[Output]:
@@ -65,6 +67,10 @@ class Watcher:
         outputs += self._drain()
         for record in [*exits, *self._scanner.collect()]:
             self._feed(record)
+        if self._tick_ns - self._looked_ns >= _LOOK_NS:
+            self._looked_ns = self._tick_ns
+            if beacons := self.detector.beacons():
+                self._feed(read_places(beacons))
         outputs += self._tick()
         cpus = self.detector.contended_cpus()
         self._scanner.request(cpus, frozenset(self._pids()) if cpus else frozenset())

@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 
-from rankwatch.detect.episodes import Episode
+from rankwatch.detect.episodes import Episode, Loss
 from rankwatch.detect.evidence import Blame
+from rankwatch.detect.faults import OWN_CAUSES, Fault
 from rankwatch.detect.jobs import Job
 from rankwatch.detect.paging import pages
 from rankwatch.records.alert import Alert, Culprit
@@ -14,47 +14,13 @@ from rankwatch.records.settings import DetectionSettings
 TypeOf = Callable[[dict[str, float]], tuple[str, float]]
 
 _WAIT_FOR_CULPRIT_SECONDS = 0.7
+_NEWS_FACTOR = 2.0
+_TYPES = {"slow": "slow", "stuck": "hang", "deadlock": "hang", "crowded": "cpu"}
 
 
-def alert_id(host: str, job: Job, tid: int, first_window: int) -> str:
+def alert_id(host: str, job: Job, *key: object) -> str:
     """Made from the inputs alone, so that a replay gives the same."""
-    return hashlib.blake2b(repr((host, job.uid, job.run, tid, first_window)).encode(), digest_size=8).hexdigest()
-
-
-@dataclass(slots=True, eq=False)
-class _Fault:
-    id: str
-    start: float
-    clock_offset: float  # from monotonic to Unix time, fixed so that a step of the clock cannot bend the period
-    lead: Episode  # the one that lost most
-    blame: Blame
-    growing: list[Episode] = field(default_factory=list)
-    ranks: set[int] = field(default_factory=set)
-    cpus: set[int] = field(default_factory=set)
-    end: float = 0.0
-    lost_by_ended: float = 0.0
-    severity_sent: str | None = None
-
-    def takes(self, episode: Episode) -> bool:
-        """Ranks that share a culprit are one fault, and so are the threads of one rank."""
-        if episode.culprit_pid is not None and episode.culprit_pid == self.lead.culprit_pid:
-            return True
-        return any(episode.thread.rank is other.thread.rank for other in self.growing)
-
-    def absorb(self) -> None:
-        for episode in self.growing:
-            self.ranks.add(episode.thread.rank.rank)
-            if episode.ended:
-                self.cpus.add(episode.cpu)
-            self.start, self.end = min(self.start, episode.start), max(self.end, episode.end)
-            self.lost_by_ended += episode.lost_seconds if episode.ended else 0.0
-        self.lead = max([self.lead, *self.growing], key=lambda episode: episode.lost_seconds)
-        self.blame = self.lead.blame or self.blame
-        self.growing = [episode for episode in self.growing if not episode.ended]
-
-    @property
-    def lost_seconds(self) -> float:
-        return self.lost_by_ended + sum(episode.lost_seconds for episode in self.growing)
+    return hashlib.blake2b(repr((host, job.uid, job.run, *key)).encode(), digest_size=8).hexdigest()
 
 
 class JobAlerts:
@@ -63,8 +29,8 @@ class JobAlerts:
         self.settings = settings
         self._type_of = type_of
         self._waiting: list[Episode] = []
-        self._faults: list[_Fault] = []
-        self._own_doing_reported: set[int | None] = set()
+        self._faults: list[Fault] = []
+        self._reported: dict[object, float] = {}  # the job's own doings, with the most that each has cost
 
     def add(self, episode: Episode) -> None:
         self._waiting.append(episode)
@@ -78,6 +44,8 @@ class JobAlerts:
 
     def advance(self, now: float, clock_offset: float) -> Iterator[Alert]:
         """Yields the alerts that open, rise in severity or close."""
+        if not self._waiting and not self._faults:
+            return
         for episode in list(self._waiting):
             if (blame := self._blame_when_ready(episode, now)) and self._report(episode, blame, clock_offset):
                 self._waiting.remove(episode)
@@ -90,12 +58,16 @@ class JobAlerts:
                 yield self._alert(fault, "open")
             if not fault.growing and not any(fault.takes(episode) for episode in self._waiting):
                 self._faults.remove(fault)
+                if fault.blame.cause in self._reported:
+                    self._reported[fault.blame.cause] = max(self._reported[fault.blame.cause], fault.lead.lost_seconds)
                 self._job.faults += 1
                 self._job.lost_seconds += fault.lost_seconds
                 yield self._alert(fault, "closed")
 
     def _blame_when_ready(self, episode: Episode, now: float) -> Blame | None:
         blame = episode.blame
+        if episode.finding != "taken":
+            return blame
         if not blame or episode.lost_seconds < self.settings.min_lost_seconds:
             return None
         no_more_to_learn = (
@@ -108,30 +80,36 @@ class JobAlerts:
 
     def _report(self, episode: Episode, blame: Blame, clock_offset: float) -> bool:
         fault = next((fault for fault in self._faults if fault.takes(episode)), None)
+        if blame.cause in OWN_CAUSES and not self._note_own_doing(episode, blame) and not fault:
+            return False
         if not fault:
-            if blame.cause in ("own_job", "io") and not self._is_news(blame):
-                return False
-            identity = alert_id(self.settings.host, self._job, episode.thread.tid, episode.first_window)
-            fault = _Fault(identity, episode.start, clock_offset, episode, blame)
+            identity = alert_id(self.settings.host, self._job, *episode.key)
+            fault = Fault(identity, episode.start, clock_offset, episode, blame)
             self._faults.append(fault)
         fault.growing.append(episode)
         return True
 
-    def _is_news(self, blame: Blame) -> bool:
-        """A job's own I/O, and each of its own threads, is reported once: the second time tells nothing new."""
-        before = len(self._own_doing_reported)
-        self._own_doing_reported.add(blame.taker.latest.tid if blame.taker and blame.cause == "own_job" else None)
-        return len(self._own_doing_reported) > before
+    def _note_own_doing(self, episode: Episode, blame: Blame) -> bool:
+        """Whether it is news. Crowding and each own thread are so once, and a stall whenever it is far worse."""
+        if blame.cause == "own_job":
+            key: object = blame.taker.latest.tid if blame.taker else episode.finding
+            news = key not in self._reported
+        else:
+            key = blame.cause
+            news = episode.lost_seconds > _NEWS_FACTOR * self._reported.get(key, 0.0)
+        self._reported.setdefault(key, episode.lost_seconds)
+        return news
 
-    def _severity(self, fault: _Fault) -> str:
-        return (
-            "page" if fault.severity_sent == "page" or pages(fault.blame, fault.lost_seconds, self.settings) else "info"
-        )
+    def _severity(self, fault: Fault) -> str:
+        return "page" if fault.severity_sent == "page" or pages(fault, self.settings) else "info"
 
-    def _alert(self, fault: _Fault, state: str) -> Alert:
+    def _alert(self, fault: Fault, state: str) -> Alert:
         lead, alone = fault.lead, len(fault.ranks) == 1
         one_core = len(fault.cpus | {episode.cpu for episode in fault.growing}) == 1
-        kind, confidence = self._type_of(lead.features())
+        if isinstance(lead, Loss) and fault.blame.cause not in ("quota", "io"):
+            kind, confidence = self._type_of(lead.features())
+        else:  # these follow from rules, and no classifier doubts them
+            kind, confidence = _TYPES.get(lead.finding, "unknown"), 1.0
         suspect = fault.blame.taker.latest if fault.blame.taker else None
         return Alert(
             id=fault.id,
@@ -146,13 +124,14 @@ class JobAlerts:
             account=self._job.account,
             run=self._job.run,
             uid=self._job.uid,
-            rank=lead.thread.rank.rank if alone else None,
+            rank=lead.ranks[0].rank if alone else None,
             ranks=sorted(fault.ranks),
-            pid=lead.thread.rank.pid if alone else None,
+            pid=lead.ranks[0].pid if alone else None,
             cpu=lead.cpu if lead.cpu >= 0 and (alone or one_core) else None,
             start=round(fault.start + fault.clock_offset, 3),
             end=round(fault.end + fault.clock_offset, 3) if state == "closed" else None,
             lost_seconds=round(fault.lost_seconds, 3),
             abnormality=round(lead.abnormality, 1),
             culprit=Culprit(suspect.pid, suspect.tid, suspect.comm, suspect.uid) if suspect else None,
+            evidence=fault.evidence(),
         )

@@ -17,6 +17,7 @@ LABEL_SHARE = 0.15
 NONE, GROWING, ENDED = range(3)
 
 _UPKEEP_SHARE = 0.1
+_HIT_FADING = 0.7
 _WAIT_FOR_EVENTS_NS = 150_000_000
 
 PERIOD = np.dtype(
@@ -61,6 +62,8 @@ def close_windows(
             for field in range(FIELDS):
                 sums[field] = 0
             lane["next_window"] = horizon if window >= ring_end and period["state"] == NONE else window + 1
+        if period["state"] == NONE:
+            lane["hit_seconds"] = _HIT_FADING * lane["hit_seconds"] if lane["hit_seconds"] > 1e-3 else 0.0
         if lane["ending"] and period["state"] == GROWING:
             period["state"] = ENDED
 

@@ -1,6 +1,6 @@
 """The one object that the daemon, `replay` and training all drive. The same inputs give the same alerts."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rankwatch.detect import pace
 from rankwatch.detect.alerts import JobAlerts
-from rankwatch.detect.clustering import ENDED, NONE, close_windows
-from rankwatch.detect.episodes import Episode
-from rankwatch.detect.events import SCORE, WARM_UP_SECONDS, score_events
+from rankwatch.detect.clustering import NONE
+from rankwatch.detect.events import SCORE, WARM_UP_SECONDS
+from rankwatch.detect.following import Follower
+from rankwatch.detect.hangs import Standstill
+from rankwatch.detect.intake import take_batch
 from rankwatch.detect.jobs import Job, Rank
 from rankwatch.detect.lanes import Lanes, Thread
 from rankwatch.detect.model import Model
@@ -20,12 +23,14 @@ from rankwatch.detect.quotas import MAX_CONTEXTS_A_USER, MAX_LANES_A_USER, Holdi
 from rankwatch.detect.samples import book_samples, excuse_daemon
 from rankwatch.detect.validation import check_rows
 from rankwatch.records.alert import Alert
-from rankwatch.records.inputs import SAMPLE, Exited, Input, Received, Scan, Stop, Tick
+from rankwatch.records.inputs import SAMPLE, WORKER, Exited, Input, Places, Received, Scan, Stop, Tick
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.settings import DetectionSettings
-from rankwatch.records.wire import Batch, MalformedBatchError, decode_batch
+from rankwatch.records.wire import MAX_BATCH_BYTES, Batch, MalformedBatchError, decode_batch
 
 SCORED_EVENTS_A_TICK = 500_000  # for each whole core of budget; it leaves half the budget for taking the rest in
+
+_MAX_CORES = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +63,14 @@ class Detector:
         self.jobs: dict[tuple[int, str], Job] = {}
         self.on_scored: Callable[[Job, Batch, NDArray[Any]], None] | None = None  # gets a SCORE row an event
         self.on_window: Callable[[WindowLabel], None] | None = None  # under the paper's method
-        self._lanes = Lanes()
+        self.lanes = Lanes()
+        self.standstills: dict[Job, Standstill] = {}
         self._holdings: dict[int, Holdings] = {}  # by uid
         self._alerts: dict[Job, JobAlerts] = {}
         self._papers: dict[Job, PaperAlerts] = {}  # for the jobs under the paper's method, which have no lanes
-        self._episodes: dict[int, Episode] = {}  # by lane
-        self._scans: deque[Scan] = deque(maxlen=32)
+        self._follower = Follower(self.lanes, self._alerts)
+        self._sampled: tuple[bytes, int, NDArray[np.int64]] = (b"", 0, np.zeros(0, np.int64))
+        self._unread_scores = np.zeros(MAX_BATCH_BYTES // SCORE.itemsize, SCORE)
         self._clock = Tick(0, 0, 0)
         self.jobs_seen = 0
         self._events_this_tick = 0
@@ -76,11 +83,13 @@ class Detector:
             case Tick():
                 return self._tick(record)
             case Scan():
-                self._scans.append(record)
+                self._follower.scans.append(record)
+            case Places():
+                self._look(record)
             case Exited(pid):
                 self._mark_exited(pid)
             case Stop():
-                self._lanes.states["ending"] = True
+                self.lanes.states["ending"] = True
                 return self._settle(stopping=True)
         return []
 
@@ -92,7 +101,12 @@ class Detector:
 
     def threads(self) -> list[tuple[int, int]]:
         """The pid and tid of each thread that should be sampled."""
-        return [(thread.rank.pid, thread.tid) for thread in self._lanes.by_lane.values()]
+        return [key for key, thread in self.lanes.by_id.items() if thread.number is not None]
+
+    def beacons(self) -> list[tuple[int, int]]:
+        """The pid and beacon of each rank whose place should be looked up."""
+        still = (job for job, standstill in self.standstills.items() if standstill.is_due(self._clock.now_ns))
+        return [(pid, rank.beacon) for job in still for pid, rank in job.ranks.items() if rank.beacon >= 0]
 
     def ranks(self) -> Iterator[Rank]:
         """Those that are still inside MPI."""
@@ -102,8 +116,12 @@ class Detector:
         """The cores that should be scanned for a culprit. One that works in bursts is only caught by looking on."""
         if not self.settings.proc_sampling:
             return frozenset()
-        states, in_a_period = self._lanes.states, self._lanes.periods["state"] != NONE
-        return frozenset(states["cpu"][states["contended"] | in_a_period].tolist())
+        states, cpus = self.lanes.states, set()
+        for lane in (states["contended"] | (self.lanes.periods["state"] != NONE)).nonzero()[0].tolist():
+            cpus.add(int(states[lane]["cpu"]))
+            if states[lane]["roaming"]:
+                cpus |= self.lanes.by_lane[lane].job.cores
+        return frozenset(cpus)
 
     def open_alerts(self) -> list[Alert]:
         return [alert for job, own in self._alerts.items() for alert in self._papers.get(job, own).open_alerts()]
@@ -117,7 +135,7 @@ class Detector:
         message = batch.message
         job = self.jobs.get((received.uid, message.run))
         rank = job.ranks.get(received.pid) if job else None
-        totals = rank.more_totals(batch) if rank else 1 + len(batch.calls)
+        totals = (rank or Rank(received.pid, message.rank, message.init_ns)).more_totals(batch)
         if totals or not job or not rank:
             held = self._holdings.get(received.uid) or Holdings()
             if excess := held.excess(not job, not rank, totals):
@@ -167,35 +185,43 @@ class Detector:
         held.contexts += job.baseline.used
         if application and application.event_labels and self.settings.method == "paper":
             self._papers[job] = PaperAlerts(job, self.settings, application.event_labels, self.on_window)
+        self.standstills[job] = Standstill(job, self.lanes)
         self._alerts[job] = JobAlerts(job, self.settings, lambda seen: self.model.fault_types.type_of(seen))
         return job
 
+    def _open_lane(self, job: Job, rank: Rank, tid: int, number: int | None, cpu: int) -> Thread | None:
+        held, window = self._holdings[job.uid], int(self._clock.now_ns * 1e-9 / self.settings.window_seconds)
+        if rank.exited or held.lanes >= MAX_LANES_A_USER:
+            return None
+        thread = self.lanes.open(job, rank, tid, number, cpu, window)
+        held.lanes += bool(thread)
+        return thread
+
     def _score(self, job: Job, rank: Rank, batch: Batch) -> None:
-        message, lanes, window_seconds = batch.message, self._lanes, self.settings.window_seconds
+        message, lanes, settings, baseline = batch.message, self.lanes, self.settings, job.baseline
         tid = message.tid if message.pid == rank.pid else rank.pid
-        thread, held = lanes.find(rank.pid, tid), self._holdings[job.uid]
-        if not thread and not rank.exited and held.lanes < MAX_LANES_A_USER:
-            thread = lanes.open(job, rank, tid, message.cpu, int(self._clock.now_ns * 1e-9 / window_seconds))
-            held.lanes += bool(thread)
+        thread = lanes.by_id.get((rank.pid, tid)) or self._open_lane(job, rank, tid, message.thread, message.cpu)
         if not thread or thread.job is not job:
             self.tally.events_shed += len(batch.events)
             return
+        thread.number = message.thread
+        if len(job.cores) < _MAX_CORES:
+            job.cores.add(message.cpu)
         self._events_this_tick += len(batch.events)
-        if shedding := self._events_this_tick > SCORED_EVENTS_A_TICK * self.settings.cpu_budget:
+        if shedding := self._events_this_tick > SCORED_EVENTS_A_TICK * settings.cpu_budget:
             self.tally.events_shed += len(batch.events) - len(batch.readings)
-        used = job.baseline.used
-        row_of = job.baseline.rows_of(batch.contexts, MAX_CONTEXTS_A_USER - held.contexts)
-        held.contexts += job.baseline.used - used
-        scores = np.zeros(len(batch.events), SCORE)
-        warm = self.settings.event_scoring and message.start_ns >= job.warm_from_ns
-        score_events(
-            batch.events, batch.readings, row_of, job.baseline.rows, lanes.states, lanes.rings,
-            thread.lane, message.start_ns * 1e-9, window_seconds, warm, shedding, scores,
+        used, held = baseline.used, self._holdings[job.uid]
+        row_of = baseline.rows_of(batch.contexts, MAX_CONTEXTS_A_USER - held.contexts)
+        held.contexts += baseline.used - used
+        scores = np.zeros(len(batch.events), SCORE) if self.on_scored else self._unread_scores
+        take_batch(
+            batch.contexts, batch.events, batch.readings, row_of, baseline.rows,
+            lanes.states, lanes.rings, lanes.paces, lanes.regions, thread.lane,
+            message.start_ns, message.end_ns, message.cpu, message.last, settings.window_seconds,
+            settings.event_scoring and message.start_ns >= job.warm_from_ns, shedding, scores,
         )  # fmt: skip
         if self.on_scored:
             self.on_scored(job, batch, scores)
-        state = lanes.states[thread.lane]
-        state["events_until_ns"], state["cpu"], state["ending"] = message.end_ns, message.cpu, message.last
 
     def _mark_exited(self, pid: int) -> None:
         for job in self.jobs.values():
@@ -206,41 +232,65 @@ class Detector:
         self._end_lanes(pid)
 
     def _end_lanes(self, pid: int) -> None:
-        for thread in self._lanes.of_process(pid):
+        for thread in self.lanes.of_process(pid):
             if thread.rank.left:
-                self._lanes.states[thread.lane]["ending"] = True
+                self.lanes.states[thread.lane]["ending"] = True
+
+    def _look(self, places: Places) -> None:
+        by_pid = {place.pid: place for place in places.ranks}
+        for job, standstill in self.standstills.items():
+            if hang := standstill.look(by_pid, self._clock.now_ns):
+                self._alerts[job].add(hang)
 
     def _tick(self, tick: Tick) -> list[Output]:
         before, self._clock, self._events_this_tick = self._clock, tick, 0
         if not self.jobs:
             return []
-        lanes, window_seconds = self._lanes, self.settings.window_seconds
+        lanes, window_seconds, now = self.lanes, self.settings.window_seconds, tick.now_ns * 1e-9
         samples = np.frombuffer(tick.samples, SAMPLE)
-        lane_by_sender = {(thread.rank.pid, thread.tid): lane for lane, thread in lanes.by_lane.items()}
-        lane_of = np.array([lane_by_sender.get(key, -1) for key in samples[["pid", "tid"]].tolist()], np.int64)
-        book_samples(samples, lane_of, lanes.states, lanes.rings, tick.now_ns, window_seconds)
+        lane_of = self._lanes_of(samples)
+        book_samples(samples, lane_of, lanes.states, lanes.rings, lanes.spells, tick.now_ns, window_seconds)
         own_seconds = (tick.own_cpu_ns - before.own_cpu_ns) * 1e-9
-        excuse_daemon(lanes.states, lanes.rings, before.now_ns * 1e-9, tick.now_ns * 1e-9, own_seconds, window_seconds)
+        excuse_daemon(lanes.states, lanes.rings, before.now_ns * 1e-9, now, own_seconds, window_seconds)
+        if self.settings.event_scoring and tick.now_ns // pace.VERDICT_NS != before.now_ns // pace.VERDICT_NS:
+            pace.measure(lanes.states, lanes.paces, lanes.regions, now)
+            order = np.lexsort((lanes.paces["ratio"], lanes.states["job"]))
+            pace.judge(order, lanes.states, lanes.paces, lanes.regions, lanes.spells, lanes.periods, now)
         return self._settle()
+
+    def _lanes_of(self, samples: NDArray[Any]) -> NDArray[np.int64]:
+        """The lane of each sample, or -1. A worker has a lane for as long as it has samples."""
+        lanes, senders = self.lanes, samples.view(np.int64)[:: SAMPLE.itemsize // 8].tobytes()  # each pid and tid
+        if (senders, lanes.changes) != self._sampled[:2]:
+            found = []
+            for pid, tid, cpu, flags, _, _ in samples.tolist():
+                thread = lanes.by_id.get((pid, tid))
+                if not thread and flags & WORKER and (kin := lanes.of_process(pid)) and not kin[0].rank.left:
+                    thread = self._open_lane(kin[0].job, kin[0].rank, tid, None, cpu)
+                found.append(thread.lane if thread else -1)
+            for lane in lanes.by_lane.keys() - found:
+                lanes.states[lane]["ending"] |= lanes.by_lane[lane].number is None
+            self._sampled = senders, lanes.changes, np.array(found, np.int64)
+        return self._sampled[2]
 
     def _settle(self, stopping: bool = False) -> list[Output]:
         """Closes the windows that can close, and says what follows from them."""
-        while self._follow_periods():
-            pass
-        for lane in np.flatnonzero(self._lanes.states["ending"]).tolist():
-            if thread := self._lanes.by_lane.get(lane):
-                self._lanes.close(thread)
+        self._follower.follow(self._clock.now_ns, self.settings)
+        for lane in self.lanes.states["ending"].nonzero()[0].tolist():
+            if thread := self.lanes.by_lane.get(lane):
+                self.lanes.close(thread)
                 self._holdings[thread.job.uid].lanes -= 1
         clock_offset = (self._clock.unix_ns - self._clock.now_ns) * 1e-9
         outputs: list[Output] = []
         for key, job in list(self.jobs.items()):
+            self.standstills[job].advance(self._clock.now_ns, stopping)
             outputs.extend(self._alerts[job].advance(self._clock.now_ns * 1e-9, clock_offset))
             over = job.is_over(self._clock.now_ns)
             if paper := self._papers.get(job):
                 outputs.extend(paper.advance(self._clock.now_ns * 1e-9, clock_offset, over or stopping))
             if over:
                 outputs.append(job.end(self.settings.host, clock_offset))
-                del self.jobs[key], self._alerts[job]
+                del self.jobs[key], self._alerts[job], self.standstills[job]
                 self._papers.pop(job, None)
                 self._release(job)
         return outputs
@@ -250,31 +300,6 @@ class Detector:
         held.jobs -= 1
         held.ranks -= len(job.ranks)
         held.contexts -= job.baseline.used
-        held.totals -= sum(1 + len(thread.calls) for rank in job.ranks.values() for thread in rank.threads.values())
+        held.totals -= sum(rank.totals for rank in job.ranks.values())
         if not held.jobs:
             del self._holdings[job.uid]
-
-    def _follow_periods(self) -> bool:
-        """Returns whether a period ended, in which case its lane may have more windows to close."""
-        lanes, settings = self._lanes, self.settings
-        close_windows(
-            lanes.states, lanes.rings, lanes.periods, self._clock.now_ns,
-            settings.window_seconds, settings.max_gap_seconds, settings.min_lost_seconds,
-        )  # fmt: skip
-        for lane, episode in list(self._episodes.items()):
-            if lanes.periods[lane]["state"] == NONE or lanes.periods[lane]["first"] != episode.first_window:
-                self._alerts[episode.thread.job].discard(self._episodes.pop(lane))
-        any_ended = False
-        for lane in np.flatnonzero(lanes.periods["state"]).tolist():
-            period = lanes.periods[lane]
-            episode = self._episodes.get(lane) or self._begin_episode(lanes.by_lane[lane], int(period["first"]))
-            episode.update(period, int(lanes.states[lane]["cpu"]), self._scans)
-            if period["state"] == ENDED:
-                period["state"], any_ended = NONE, True
-                del self._episodes[lane]
-        return any_ended
-
-    def _begin_episode(self, thread: Thread, first_window: int) -> Episode:
-        episode = self._episodes[thread.lane] = Episode(thread, first_window, self.settings.window_seconds)
-        self._alerts[thread.job].add(episode)
-        return episode

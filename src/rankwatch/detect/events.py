@@ -41,8 +41,9 @@ _COARSE_SECONDS = 0.1
 _MISSING = -1
 
 
-@kernel()
+@kernel(allocates=True)
 def score_events(
+    contexts: NDArray[Any],
     events: NDArray[Any],
     readings: NDArray[Any],
     row_of: NDArray[np.int32],
@@ -63,7 +64,7 @@ def score_events(
     lane, ring = lanes[lane_index], rings[lane_index]
     buckets = np.empty(OBSERVABLES, np.int64)
     end = stretch_start = start
-    peak = 0.0
+    peak = lane["peak"] = 0.0
     next_reading = 0
     for index in range(len(events)):
         seconds = float(events[index]["seconds"])
@@ -92,6 +93,7 @@ def score_events(
                 spread(lane, ring, EVENT_LOSS, end - span, end, preempted, window_seconds)
             if victim:
                 scores[index]["lost_seconds"] = preempted
+                _vote(lane, contexts[events[index]["context"]], preempted)
             else:
                 _learn_reading(history, buckets, span)
                 _learn_reading(rows[POOLED], buckets, span)
@@ -104,7 +106,15 @@ def score_events(
             _learn_duration(history, bucket, seconds)
         if has_reading or index == len(events) - 1:
             spread(lane, ring, ABNORMALITY, stretch_start, end, peak, window_seconds)
-            stretch_start, peak = end, 0.0
+            lane["peak"], stretch_start, peak = max(lane["peak"], peak), end, 0.0
+
+
+@kernel()
+def _vote(lane: Any, context: Any, seconds: float) -> None:
+    """Boyer and Moore's majority vote, weighted by lost time."""
+    lane["hit_seconds"] += seconds if lane["hit"]["id"] == context["id"] else -seconds
+    if lane["hit_seconds"] < 0:
+        lane["hit"], lane["hit_seconds"] = context, -lane["hit_seconds"]
 
 
 @kernel()

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections import deque
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from rankwatch.detect.jobs import Job
@@ -54,34 +55,40 @@ class Blame:
     taker: Taker | None = None
 
 
-class Evidence:
-    """The scans of one thread's core during one period."""
+class Scans:
+    """The scans of one thread's cores during one period."""
 
-    def __init__(self, job: Job, tid: int) -> None:
+    def __init__(self, job: Job, pid: int, tid: int) -> None:
         self._job = job
+        self._pid = pid
         self._tid = tid
         self._takers: dict[int, Taker] = {}
-        self._scanned = self._accounted = self._system = self._softirq = self._unused = 0.0
+        self._scanned = self._accounted = self._system = self._softirq = self._unused = self._throttled = 0.0
 
-    def add(self, scan: Scan, cpu: int) -> None:
+    def add(self, scan: Scan, cpus: Set[int]) -> None:
+        if any(core.cpu in cpus for core in scan.cores):
+            self._scanned += (scan.end_ns - scan.start_ns) * 1e-9
         for core in scan.cores:
-            if core.cpu == cpu:
-                self._scanned += (scan.end_ns - scan.start_ns) * 1e-9
+            if core.cpu in cpus:
                 self._accounted += core.user + core.system + core.softirq + core.unused
                 self._system += core.system
                 self._softirq += core.softirq
                 self._unused += core.unused
+        self._throttled += sum(seconds for pid, seconds in scan.throttled if pid == self._pid)
         for suspect in scan.suspects:
-            if suspect.cpu == cpu and suspect.tid != self._tid:
+            if suspect.cpu in cpus and suspect.tid != self._tid:
                 self._takers.setdefault(suspect.tid, Taker(suspect)).add(suspect)
         if len(self._takers) > _MAX_TAKERS:
-            self._takers = {taker.latest.tid: taker for taker in self._busiest_first()[:_MAX_TAKERS]}
+            outside_first = sorted(self._busiest_first(), key=lambda taker: self._job.owns(taker.latest))
+            self._takers = {taker.latest.tid: taker for taker in outside_first[:_MAX_TAKERS]}
 
     def blame(self, lost_share: float, asleep_share: float) -> Blame | None:
         """None if nothing on this node took the core: it stood idle, or a hypervisor had it."""
         if not self._scanned:
             return Blame("unknown")
         enough = _EXPLAINS * lost_share * self._scanned
+        if self._throttled >= enough > 0:  # whatever runs meanwhile has taken nothing
+            return Blame("quota")
         takers = self._busiest_first()
         outside = [taker for taker in takers if not self._job.owns(taker.latest)]
         inside = [taker for taker in takers if self._job.owns(taker.latest)]

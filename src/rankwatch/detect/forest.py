@@ -58,7 +58,7 @@ class Forest:
         return self.classes[probabilities.argmax()] if confidence >= MIN_CONFIDENCE else "unknown", confidence
 
 
-@kernel()
+@kernel(allocates=True, entry=True)
 def _average_leaves(
     roots: NDArray[np.int32], nodes: NDArray[Any], values: NDArray[np.float32], rows: NDArray[np.float32]
 ) -> NDArray[np.float64]:

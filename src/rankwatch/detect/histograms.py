@@ -73,7 +73,7 @@ class Baseline:
         return table
 
 
-@kernel()
+@kernel(entry=True)
 def _find_rows(
     keys: NDArray[np.uint64],
     slots: NDArray[np.int32],

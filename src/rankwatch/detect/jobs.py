@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rankwatch.detect.histograms import Baseline
+from rankwatch.records.alert import Region
 from rankwatch.records.inputs import Suspect
 from rankwatch.records.profile import MAX_COUNT, CallTotal, JobEnd, Profile, Spread, Usage, add_calls
 from rankwatch.records.wire import TOTAL, Batch
 
 _LATE_RANK_NS = 300_000_000
+_THREAD_WEIGHT = 8  # against a quota of totals
 _MAX_CALLS = 512  # the shim knows fewer
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ThreadTotals:
     """The cumulative fields of a thread's latest batch."""
 
@@ -22,6 +24,8 @@ class ThreadTotals:
     dropped: int
     calls: tuple[str, ...]
     totals: bytes
+    modules: list[str]
+    paths: bytes
 
     def by_call(self) -> Iterator[tuple[str, CallTotal]]:
         for name, (count, nanoseconds, size) in zip(
@@ -39,17 +43,37 @@ class Rank:
     heard_ns: int = 0
     finalized: bool = False
     exited: bool = False
+    beacon: int = -1
     threads: dict[int, ThreadTotals] = field(default_factory=dict)
 
     @property
     def left(self) -> bool:
         return self.finalized or self.exited
 
+    def region(self, where: str, thread: int | None, call: int | str, module: int, offset: int) -> Region:
+        """`module` is an index into that thread's batches, and so may `call` be."""
+        names = self.threads.get(thread or 0)
+        calls, modules, paths = (names.calls, names.modules, names.paths.split(b"\0")) if names else ((), [], [])
+        return Region(
+            where,
+            call if isinstance(call, str) else calls[call] if call < len(calls) else "?",
+            modules[module] if module < len(modules) else "?",
+            offset,
+            paths[module].decode(errors="replace") or None if module < len(paths) else None,
+            [self.rank],
+        )
+
     def more_totals(self, batch: Batch) -> int:
         """How many more it would hold after `update`."""
         if not (before := self.threads.get(batch.message.thread)):
-            return 1 + len(batch.calls)
-        return len(batch.calls) - len(before.calls) if batch.message.sequence > before.sequence else 0
+            return _THREAD_WEIGHT + len(batch.calls) + len(batch.message.modules)
+        if batch.message.sequence <= before.sequence:
+            return 0
+        return len(batch.calls) - len(before.calls) + len(batch.message.modules) - len(before.modules)
+
+    @property
+    def totals(self) -> int:
+        return sum(_THREAD_WEIGHT + len(thread.calls) + len(thread.modules) for thread in self.threads.values())
 
     def update(self, batch: Batch, now_ns: int) -> int:
         """Returns how many more events the shim has dropped."""
@@ -57,8 +81,10 @@ class Rank:
         before = self.threads.get(message.thread)
         if before and message.sequence <= before.sequence:
             return 0
-        self.threads[message.thread] = ThreadTotals(message.sequence, message.dropped, batch.calls, message.totals)
-        self.heard_ns = now_ns
+        self.threads[message.thread] = ThreadTotals(
+            message.sequence, message.dropped, batch.calls, message.totals, message.modules, message.paths
+        )
+        self.heard_ns, self.beacon = now_ns, message.beacon
         # Threads flush in any order at MPI_Finalize, while a program that uses sessions may enter MPI again.
         self.finalized = message.finalized or (self.finalized and message.start_ns <= self.end_ns)
         self.end_ns = max(self.end_ns, message.end_ns)
@@ -80,6 +106,8 @@ class Job:
     application: str | None  # whose model it has
     baseline: Baseline = field(default_factory=Baseline)
     ranks: dict[int, Rank] = field(default_factory=dict)  # by pid
+    cores: set[int] = field(default_factory=set)  # on which its threads have been
+    lanes: list[int] = field(default_factory=list)
     events: int = 0
     events_dropped: int = 0
     faults: int = 0

@@ -6,15 +6,32 @@ from typing import Any, TypeVar, cast
 from numba import njit
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_cached: list[Any] = []
 
 
-def kernel(**options: Any) -> Callable[[_Function], _Function]:
-    """numba's `njit`, cached. With no writable folder for its cache, numba would refuse even to be imported."""
+def kernel(allocates: bool = False, entry: bool = False, **options: Any) -> Callable[[_Function], _Function]:
+    """numba's `njit`, cached. One whose name begins with `_`, and that is no `entry`, is for other kernels only.
+
+    Counting references and wrapping for Python take most of the time to run and to compile, so both are left out
+    where they can be.
+    """
 
     def compiled(function: _Function) -> _Function:
+        inner = function.__name__.startswith("_") and not entry
+        flags: dict[str, Any] = {
+            "_nrt": allocates,
+            "no_cpython_wrapper": inner,
+            "no_cfunc_wrapper": True,
+            "error_model": "numpy",
+        }
         try:
-            return cast(_Function, njit(cache=True, **options)(function))
-        except RuntimeError:
-            return cast(_Function, njit(**options)(function))
+            _cached.append(njit(cache=True, **flags, **options)(function))
+            return cast(_Function, _cached[-1])
+        except RuntimeError:  # With no writable folder for its cache, numba would refuse even to be imported.
+            return cast(_Function, njit(**flags, **options)(function))
 
     return compiled
+
+
+def any_newly_cached() -> bool:
+    return any(dispatcher.stats.cache_misses for dispatcher in _cached)

@@ -2,14 +2,19 @@
 
 from fnmatch import fnmatchcase
 
-from rankwatch.detect.evidence import Blame
+from rankwatch.detect.faults import Fault
 from rankwatch.records.inputs import Suspect
 from rankwatch.records.settings import DetectionSettings
 
 _COMM_LENGTH = 15  # the kernel keeps no more of a name
 
 
-def pages(blame: Blame, lost_seconds: float, settings: DetectionSettings) -> bool:
+def pages(fault: Fault, settings: DetectionSettings) -> bool:
+    blame, lost_seconds, seconds = fault.blame, fault.lost_seconds, fault.end - fault.start
+    if fault.lead.finding in ("stuck", "deadlock"):
+        return seconds >= settings.hang_page_seconds
+    if fault.lead.finding == "slow":
+        return seconds >= settings.slow_page_seconds and lost_seconds >= settings.page_lost_seconds
     if blame.cause != "external" or lost_seconds < settings.page_lost_seconds:
         return False
     return not (blame.taker and _is_ignored(blame.taker.latest, settings))

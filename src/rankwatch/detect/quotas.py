@@ -6,7 +6,7 @@ MAX_JOBS_A_USER = 512
 MAX_RANKS_A_USER = 2048
 MAX_LANES_A_USER = 2048
 MAX_CONTEXTS_A_USER = 8192
-MAX_TOTALS_A_USER = 131_072  # each thread has one for each kind of call that it makes, and counts as one itself
+MAX_TOTALS_A_USER = 131_072  # a thread counts as eight, and as one more for each kind of call and each module
 
 
 @dataclass(slots=True)

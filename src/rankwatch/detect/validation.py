@@ -23,7 +23,7 @@ def check_rows(batch: Batch) -> None:
         raise MalformedBatchError(_PROBLEMS[problem])
 
 
-@kernel()
+@kernel(entry=True)
 def _first_problem(
     contexts: NDArray[Any], events: NDArray[Any], readings: NDArray[Any], calls: int, modules: int
 ) -> int:

@@ -1,18 +1,21 @@
 """Compiles the kernels, or loads them from numba's cache, so that the first job does not wait for that."""
 
+from collections.abc import Callable
+
 import msgspec
 import numpy as np
 
 from rankwatch.detect.clustering import lost_seconds
 from rankwatch.detect.detector import Detector
 from rankwatch.detect.model import Model
+from rankwatch.detect.pace import VERDICT_NS
 from rankwatch.detect.windows import FIELDS
 from rankwatch.records.inputs import Received, Tick
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import WIRE_VERSION, Message
 
 
-def warm_up(model: Model) -> None:
+def warm_up(model: Model, after_half: Callable[[], None] = lambda: None) -> None:
     """Feeds a scratch detector an empty batch, which reaches every kernel with its real argument types."""
     empty = Message(
         version=WIRE_VERSION, run="", job_id="", launcher=0, program="", rank=0, size=1, pid=1, tid=1, thread=0, cpu=0,
@@ -21,6 +24,7 @@ def warm_up(model: Model) -> None:
     )  # fmt: skip
     detector = Detector(DetectionSettings(host="warm-up"), model)
     detector.feed(Received(uid=0, pid=1, payload=msgspec.msgpack.encode(empty)))
-    detector.feed(Tick(now_ns=1, unix_ns=1, own_cpu_ns=0))
+    after_half()
+    detector.feed(Tick(now_ns=VERDICT_NS, unix_ns=1, own_cpu_ns=0))
     lost_seconds(np.zeros(FIELDS))
     model.fault_types.type_of({})

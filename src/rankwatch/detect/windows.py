@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.detect.kernels import kernel
+from rankwatch.records.wire import CONTEXT
 
 RING = 256
 
@@ -16,13 +17,22 @@ FIELDS = 5
 LANE = np.dtype(
     [
         ("job", "i8"),  # 0 while the lane is free
+        ("pid", "i8"),
         ("cpu", "i8"),
         ("next_window", "i8"),  # the oldest that is still open
         ("events_until_ns", "i8"),
         ("sampled_until_ns", "i8"),
         ("run_ns", "i8"),
         ("wait_ns", "i8"),
+        ("moved_ns", "i8"),  # when it last got on with its work
+        ("step_seconds", "f8"),  # the longest that it has lately gone without doing so
+        ("blocked_share", "f8"),  # of the recent samples that found it in the kernel, waiting for a disk
+        ("peak", "f8"),  # the abnormality of its latest batch
+        ("hit", CONTEXT),  # the one that lost most, if one lost more than all others together
+        ("hit_seconds", "f8"),  # by how much more
         ("contended", "?"),  # its latest sample showed a loss
+        ("starved", "?"),  # and that it did not run at all
+        ("roaming", "?"),
         ("ending", "?"),
     ],
     align=True,

@@ -16,6 +16,7 @@ from rankwatch.fingerprint.model import CodeModel
 from rankwatch.fingerprint.policy import fingerprint
 from rankwatch.lab.private import PrivateDaemon, private_daemon
 from rankwatch.lab.signals import SignalRelay
+from rankwatch.node.symbols import told
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.profile import JobEnd, Profile, add_calls
@@ -103,7 +104,7 @@ def _summary(faults: list[Alert], ends: list[JobEnd], codes: CodeModel) -> list[
     lost = sum(fault.lost_seconds for fault in faults)
     worst = sorted(faults, key=lambda fault: -fault.lost_seconds)[:_LISTED_FAULTS]
     lines.append(f"{counted(len(faults), 'fault')}, {lost:.2f} s lost{'; the worst' if faults[len(worst) :] else ''}:")
-    return lines + [f"  {describe(fault)}" for fault in faults if fault in worst]
+    return lines + [line for fault in faults if fault in worst for line in told(fault, "  ")]
 
 
 def _say(line: str) -> None:

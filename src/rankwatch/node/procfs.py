@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -40,9 +41,22 @@ class CoreTicks:
     unused: int
 
 
+def open_task(pid: int, tid: int, name: str) -> int:
+    return os.open(f"{PROC}/{pid}/task/{tid}/{name}", os.O_RDONLY)
+
+
+def _read_task(pid: int, tid: int, name: str) -> bytes:
+    """These are read so often that pathlib would cost more than the kernel does."""
+    descriptor = open_task(pid, tid, name)
+    try:
+        return os.read(descriptor, 2048)
+    finally:
+        os.close(descriptor)
+
+
 def task_stat(pid: int, tid: int) -> TaskStat:
     # The name is the task's own choice, and may hold spaces and brackets.
-    head, _, tail = (PROC / f"{pid}/task/{tid}/stat").read_bytes().rpartition(b") ")
+    head, _, tail = _read_task(pid, tid, "stat").rpartition(b") ")
     fields = tail.split()
     return TaskStat(
         comm=head.partition(b"(")[2].decode(errors="backslashreplace"),
@@ -75,8 +89,13 @@ def _exists(pid: int) -> bool:
     return True
 
 
+def process_run_ns(pid: int) -> int:
+    """A process's CPU clock needs no privilege, and costs a tenth of reading its `stat`."""
+    return time.clock_gettime_ns(~pid << 3 | 2)  # the id that clock_getcpuclockid gives
+
+
 def thread_run_ns(pid: int, tid: int) -> int:
-    return int((PROC / f"{pid}/task/{tid}/schedstat").read_bytes().split()[0])
+    return int(_read_task(pid, tid, "schedstat").split()[0])
 
 
 def thread_ids(pid: int) -> list[int]:
@@ -92,11 +111,17 @@ def real_uid(pid: int) -> int:
     return int((PROC / f"{pid}/status").read_bytes().partition(b"\nUid:")[2].split(None, 1)[0])
 
 
+def cgroups(pid: int) -> dict[str, str]:
+    """Its path by controller. The unified hierarchy has the empty name."""
+    lines = (PROC / f"{pid}/cgroup").read_bytes().decode(errors="backslashreplace").split("\n")
+    rows = (line.split(":", 2) for line in lines if line)
+    return {controller: path for _, controllers, path in rows for controller in controllers.split(",")}
+
+
 def cgroup(pid: int) -> str:
     """Its path in systemd's hierarchy: the named one under cgroups v1, and else the unified one."""
-    lines = (PROC / f"{pid}/cgroup").read_bytes().split(b"\n")
-    paths = {controllers: path for _, controllers, path in (line.split(b":", 2) for line in lines if line)}
-    return paths.get(b"name=systemd", paths.get(b"", b"")).decode(errors="backslashreplace")
+    paths = cgroups(pid)
+    return paths.get("name=systemd", paths.get("", ""))
 
 
 def ancestors(stat: TaskStat) -> list[int]:

@@ -1,20 +1,28 @@
-"""Samples the `schedstat` of the watched threads, through descriptors that stay open."""
+"""Samples the `schedstat` of the watched threads and their workers, through descriptors that stay open."""
 
 import os
+import struct
+import time
+from collections import Counter, defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
-import numpy as np
+from rankwatch.node import cgroups, procfs
+from rankwatch.node.workers import Census
+from rankwatch.records.inputs import BLOCKED, CONFINED, ROAMING, STARVED, WORKER
 
-from rankwatch.node import procfs
-from rankwatch.records.inputs import SAMPLE
+MAX_WORKERS = 2048
 
-_NOTABLE_WAIT_NS = 10_000_000
+_NOTABLE_NS = 10_000_000
+_CENSUS_NS = 1_000_000_000
+_pack_sample = struct.Struct("<4i2q").pack
 
 
 @dataclass(slots=True)
 class _OpenThread:
     descriptor: int
+    flags: int  # those that last from one census to the next
     run_ns: int = 0
     wait_ns: int = 0
 
@@ -22,33 +30,75 @@ class _OpenThread:
 class Sampler:
     def __init__(self) -> None:
         self._open: dict[tuple[int, int], _OpenThread] = {}
+        self._asked_for: Collection[tuple[int, int]] = ()
+        self._censuses: dict[int, Census] = {}
+        self._sampled_ns = self._counted_ns = 0
 
     def sample(self, threads: Collection[tuple[int, int]]) -> bytes:
-        """SAMPLE rows for these (pid, tid) pairs. A thread that cannot be read has none."""
-        for key in self._open.keys() - set(threads):
-            os.close(self._open.pop(key).descriptor)
-        rows = []
-        for pid, tid in threads:
+        """SAMPLE rows for these (pid, tid) pairs, and for their workers. A thread that cannot be read has none."""
+        now_ns = time.monotonic_ns()
+        census_is_due = now_ns - self._counted_ns >= _CENSUS_NS
+        if census_is_due or threads != self._asked_for:
+            self._follow(threads)
+        rows, interval_ns, self._sampled_ns = [], now_ns - self._sampled_ns, now_ns
+        for (pid, tid), thread in list(self._open.items()):
             try:
-                rows.append(self._read(pid, tid))
+                rows.append(_read(pid, tid, thread, interval_ns))
             except OSError:
-                continue
-        return np.array(rows, SAMPLE).tobytes()
+                os.close(self._open.pop((pid, tid)).descriptor)
+        if census_is_due:
+            self._adopt_workers(min(now_ns - self._counted_ns, 2 * _CENSUS_NS))
+            self._note_bindings()
+            self._counted_ns = now_ns
+        return b"".join(rows)
 
     def close(self) -> None:
-        self.sample([])
+        self._follow(())
 
-    def _read(self, pid: int, tid: int) -> tuple[int, int, int, bool, int, int]:
-        thread = self._open.get((pid, tid))
-        if not thread:
-            descriptor = os.open(procfs.PROC / f"{pid}/task/{tid}/schedstat", os.O_RDONLY)
-            thread = self._open[pid, tid] = _OpenThread(descriptor)
-        run_ns, wait_ns, _ = map(int, os.pread(thread.descriptor, 128, 0).split())
-        cpu, starved, stood_still = -1, False, run_ns == thread.run_ns
-        # `stat` costs several times what `schedstat` does, and matters only for a thread that is held up.
-        if stood_still or wait_ns - thread.wait_ns > _NOTABLE_WAIT_NS:
-            stat = procfs.task_stat(pid, tid)
-            # A kernel built without scheduler statistics reports zeros for ever.
-            cpu, starved = stat.cpu, stood_still and stat.state == "R" and run_ns > 0
-        thread.run_ns, thread.wait_ns = run_ns, wait_ns
-        return pid, tid, cpu, starved, run_ns, wait_ns
+    def _follow(self, threads: Collection[tuple[int, int]]) -> None:
+        self._asked_for = list(threads)
+        self._censuses = {pid: self._censuses.get(pid) or Census(pid) for pid, _ in threads}
+        for key in self._open.keys() - set(threads):
+            if not (self._open[key].flags & WORKER and key[0] in self._censuses):
+                os.close(self._open.pop(key).descriptor)
+        for pid, tid in threads:
+            self._add(pid, tid, 0)
+
+    def _add(self, pid: int, tid: int, flags: int) -> None:
+        if (pid, tid) not in self._open:
+            with suppress(OSError):
+                self._open[pid, tid] = _OpenThread(procfs.open_task(pid, tid, "schedstat"), flags)
+
+    def _adopt_workers(self, since_ns: int) -> None:
+        watched: dict[int, dict[int, int]] = defaultdict(dict)
+        for (pid, tid), thread in self._open.items():
+            watched[pid][tid] = thread.run_ns
+        for pid, run_ns in watched.items():
+            with suppress(OSError):
+                room = max(MAX_WORKERS + len(self._asked_for) - len(self._open), 0)
+                for tid in self._censuses[pid].newcomers(run_ns, since_ns)[:room]:
+                    self._add(pid, tid, WORKER)
+
+    def _note_bindings(self) -> None:
+        bound = []
+        for (_, tid), thread in self._open.items():
+            with suppress(OSError):
+                bound.append((thread, frozenset(os.sched_getaffinity(tid))))
+        sharing = Counter(cores for _, cores in bound)
+        for thread, cores in bound:
+            binding = CONFINED if sharing[cores] > len(cores) else ROAMING if len(cores) > 1 else 0
+            thread.flags = thread.flags & WORKER | binding
+
+
+def _read(pid: int, tid: int, thread: _OpenThread, interval_ns: int) -> bytes:
+    run, wait, _ = os.pread(thread.descriptor, 128, 0).split()
+    run_ns, wait_ns, cpu, flags = int(run), int(wait), -1, thread.flags
+    # `stat` costs several times what `schedstat` does, and matters only for a thread that is held up.
+    if wait_ns - thread.wait_ns > _NOTABLE_NS or 4 * (run_ns - thread.run_ns) < 3 * interval_ns or not thread.run_ns:
+        stat = procfs.task_stat(pid, tid)
+        # A kernel built without scheduler statistics reports zeros for ever.
+        cpu, stood_still = stat.cpu, 0 < run_ns == thread.run_ns
+        flags |= STARVED * (stood_still and stat.state == "R")
+        flags |= BLOCKED * (stat.state == "D" and not (stood_still and cgroups.is_frozen(pid)))
+    thread.run_ns, thread.wait_ns = run_ns, wait_ns
+    return _pack_sample(pid, tid, cpu, flags, run_ns, wait_ns)

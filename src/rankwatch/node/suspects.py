@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from rankwatch.node import procfs
+from rankwatch.node import cgroups, procfs
 from rankwatch.node.helper import PrivateReader
 from rankwatch.node.tlb import evict_translations
 from rankwatch.records.inputs import CoreTime, Scan, Suspect, WorkingSet
@@ -18,6 +19,8 @@ _MAX_SUSPECTS_A_CORE = 6
 _MAX_MEASUREMENTS = 3
 _MAX_MEASURED_BYTES = 4 << 30  # walking a larger process's page tables would stall it
 _MAX_CHILDREN_PER_OWN_SECOND = 30
+
+_Origin = tuple[int, list[int], str]  # a uid, ancestors and a cgroup
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,9 @@ class Inquiry:
         self._threads: dict[int, _Reading] | None = None
         self._cleared: set[int] = set()
         self._measurements: Counter[int] = Counter()
+        self._origins: dict[int, _Origin] = {}
+        self._cgroups: dict[int, Path] = {}  # by pid
+        self._throttled: dict[Path, float] = {}
 
     def look(self, cpus: Collection[int], ranks: Collection[int]) -> Scan | None:
         """`ranks` are pids whose memory is never touched, whoever they hold up."""
@@ -46,6 +52,7 @@ class Inquiry:
         clocks, cores = _process_clocks(), procfs.core_ticks()
         busy_ns = _BUSY_SHARE * (end_ns - start_ns)
         threads = _read_threads([pid for pid, ns in clocks.items() if ns - self._process_ns.get(pid, 0) >= busy_ns])
+        throttled = self._throttling({now.pid for now in threads.values() if now.stat.cpu in cpus and now.pid in ranks})
         scan = None
         if self._threads is not None:
             pairs = [
@@ -56,10 +63,22 @@ class Inquiry:
             ]
             suspects = self._suspects(pairs, (end_ns - start_ns) * 1e-9, ranks)
             times = [_core_time(cpu, self._cores[cpu], cores[cpu]) for cpu in cpus if cpu in cores.keys() & self._cores]
-            scan = Scan(start_ns, end_ns, times, suspects)
+            scan = Scan(start_ns, end_ns, times, suspects, throttled)
         self._looked_ns, self._process_ns, self._cores, self._threads = end_ns, clocks, cores, threads
         self._measurements = Counter({pid: count for pid, count in self._measurements.items() if pid in clocks})
+        self._origins = {pid: origin for pid, origin in self._origins.items() if pid in clocks}
         return scan
+
+    def _throttling(self, pids: set[int]) -> list[tuple[int, float]]:
+        """A cgroup's throttled time since the last look, shared among those of these ranks that are in it."""
+        for pid in pids - self._cgroups.keys():
+            with suppress(OSError):
+                self._cgroups[pid] = cgroups.cpu_folder(pid)
+        self._cgroups = {pid: folder for pid, folder in self._cgroups.items() if pid in pids}
+        members, before = Counter(self._cgroups.values()), self._throttled
+        self._throttled = {folder: cgroups.throttled_seconds(folder) for folder in members}
+        more = {folder: seconds - before.get(folder, seconds) for folder, seconds in self._throttled.items()}
+        return [(pid, more[folder] / members[folder]) for pid, folder in self._cgroups.items() if more[folder] > 0]
 
     def _suspects(
         self, pairs: list[tuple[_Reading | None, _Reading]], seconds: float, ranks: Collection[int]
@@ -79,9 +98,12 @@ class Inquiry:
                     self._begin_measuring(now)
                 sockets, measuring = None, now.pid in self._cleared
                 with suppress(OSError):
-                    sockets = self._private.socket_count(now.pid)
+                    sockets = None if now.pid in ranks else self._private.socket_count(now.pid)
                 with suppress(OSError):
-                    suspects.append(_describe(before, now, sockets, working_sets.get(now.pid), measuring))
+                    origin = self._origins.get(now.pid) or _origin(now)
+                    if now.pid in ranks:  # there are many, and they stay as they are
+                        self._origins[now.pid] = origin
+                    suspects.append(_describe(before, now, origin, sockets, working_sets.get(now.pid), measuring))
         return suspects
 
     def _begin_measuring(self, reading: _Reading) -> None:
@@ -96,11 +118,10 @@ class Inquiry:
 
 
 def _process_clocks() -> dict[int, int]:
-    """CPU time by pid. A process's CPU clock needs no privilege, and costs a tenth of reading its `stat`."""
     clocks = {}
     for pid in procfs.process_ids():
         try:
-            clocks[pid] = time.clock_gettime_ns(~pid << 3 | 2)  # the id that clock_getcpuclockid gives
+            clocks[pid] = procfs.process_run_ns(pid)
         except OSError:
             continue
     clocks.pop(os.getpid(), None)
@@ -127,17 +148,26 @@ def _run_seconds(before: _Reading | None, now: _Reading) -> float:
     return own + min(children, _MAX_CHILDREN_PER_OWN_SECOND * own)
 
 
+def _origin(reading: _Reading) -> _Origin:
+    return procfs.real_uid(reading.pid), procfs.ancestors(reading.stat), procfs.cgroup(reading.pid)
+
+
 def _describe(
-    before: _Reading | None, now: _Reading, sockets: int | None, working_set: WorkingSet | None, measuring: bool
+    before: _Reading | None,
+    now: _Reading,
+    origin: _Origin,
+    sockets: int | None,
+    working_set: WorkingSet | None,
+    measuring: bool,
 ) -> Suspect:
-    stat = now.stat
+    stat, (uid, ancestors, cgroup) = now.stat, origin
     return Suspect(
         pid=now.pid,
         tid=now.tid,
         comm=stat.comm,
-        uid=procfs.real_uid(now.pid),
+        uid=uid,
         cpu=stat.cpu,
-        ancestors=procfs.ancestors(stat),
+        ancestors=ancestors,
         kernel=stat.kernel,
         run_seconds=_run_seconds(before, now),
         user_seconds=(stat.user_ticks - (before.stat.user_ticks if before else 0)) * procfs.TICK_SECONDS,
@@ -147,7 +177,7 @@ def _describe(
         sockets=sockets,
         working_set=working_set,
         measuring=measuring,
-        cgroup=procfs.cgroup(now.pid),
+        cgroup=cgroup,
     )
 
 

@@ -38,7 +38,7 @@ def _zero_pages() -> NDArray[np.uint8]:
     return np.frombuffer(region, np.uint8)
 
 
-@kernel(nogil=True)
+@kernel(entry=True, nogil=True)
 def _read_pages_on(there: NDArray[np.uint8], back: NDArray[np.uint8], pages: NDArray[np.uint8], page_bytes: int) -> int:
     """Without the GIL throughout, so that waiting for a contended core holds up no other thread."""
     total = 0

@@ -14,6 +14,23 @@ class Culprit(Struct, frozen=True):
     uid: int
 
 
+class Region(Struct, frozen=True):
+    """A place in the job's code, given by the MPI call that is next to it."""
+
+    where: str  # `before`, `in` or `after` the call
+    call: str
+    module: str
+    offset: int  # of the call's return address in the module
+    path: str | None  # of the module
+    ranks: list[int]
+
+
+class Evidence(Struct, frozen=True):
+    finding: str  # `taken`, `crowded`, `throttled`, `stalled`, `slow`, `stuck` or `deadlock`
+    share: float  # of its time that the worst-hit rank lost
+    regions: list[Region]
+
+
 class Alert(Struct, frozen=True, kw_only=True):
     schema: int = 1
     id: str
@@ -38,3 +55,4 @@ class Alert(Struct, frozen=True, kw_only=True):
     lost_seconds: float
     abnormality: float
     culprit: Culprit | None
+    evidence: Evidence | None = None

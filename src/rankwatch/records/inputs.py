@@ -3,12 +3,18 @@
 import numpy as np
 from msgspec import Struct
 
+STARVED = 1  # runnable, yet it has not run since the sample before
+BLOCKED = 2  # in the kernel, waiting for a disk
+CONFINED = 4  # more threads are bound to its cores than there are cores
+WORKER = 8  # a busy thread of a rank, which need not call MPI
+ROAMING = 16  # it may use several cores, and they are enough for all the threads that may
+
 SAMPLE = np.dtype(
     [
         ("pid", "<i4"),
         ("tid", "<i4"),
         ("cpu", "<i4"),  # -1 if it was not looked up
-        ("starved", "<i4"),  # runnable, yet it has not run since the sample before
+        ("flags", "<i4"),
         ("run_ns", "<i8"),
         ("wait_ns", "<i8"),
     ]
@@ -79,6 +85,27 @@ class Scan(Struct, frozen=True, tag="scan"):
     end_ns: int
     cores: list[CoreTime]
     suspects: list[Suspect]
+    throttled: list[tuple[int, float]] = []  # a rank's pid, and the seconds for which its cgroup's quota held it
+
+
+class Place(Struct, frozen=True):
+    """The latest MPI call of a rank, on the thread that last got on."""
+
+    pid: int
+    thread: int
+    call: str
+    module: int  # an index into that thread's modules
+    offset: int
+    inside: bool
+    moved_ns: int  # when a call last returned
+    polled_ns: int  # when a fruitless poll last did
+    stopped: bool  # by a signal, a debugger or the freezer
+
+
+class Places(Struct, frozen=True, tag="places"):
+    """Where the ranks of the jobs that stand still are."""
+
+    ranks: list[Place]
 
 
 class Exited(Struct, frozen=True, tag="exited"):
@@ -89,4 +116,4 @@ class Stop(Struct, frozen=True, tag="stop"):
     """The daemon is leaving: open alerts close."""
 
 
-Input = Received | Tick | Scan | Exited | Stop
+Input = Received | Tick | Scan | Places | Exited | Stop

@@ -14,6 +14,8 @@ class DetectionSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields
     max_gap_seconds: Annotated[float, Meta(ge=0, le=60)] = 0.5  # the paper's tau
     min_lost_seconds: Annotated[float, Meta(gt=0, le=3600)] = 0.2
     page_lost_seconds: Annotated[float, Meta(ge=0)] = 5.0
+    slow_page_seconds: Annotated[float, Meta(ge=0)] = 60.0
+    hang_page_seconds: Annotated[float, Meta(ge=0)] = 600.0
     ignored_names: tuple[str, ...] = ()
     ignored_uids: tuple[int, ...] = ()
     ignored_cgroups: tuple[str, ...] = ()

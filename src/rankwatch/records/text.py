@@ -1,12 +1,21 @@
 """Records as lines for a person to read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import groupby
 
 from rankwatch.records.alert import Alert
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd, Profile
 
 _CAUSE_PHRASES = {"own_job": "the job's own ", "io": "its own I/O, served by "}
+_FINDING_PHRASES = {
+    "crowded": "a core that the job shares with itself",
+    "throttled": "the job's CPU quota",
+    "stalled": "waiting for a disk",
+    "slow": "running slowly",
+    "stuck": "a hang",
+    "deadlock": "a hang inside MPI",
+}
 _FLAG_PHRASES = {"unapproved": "which is not allowed for it", "misnamed": "although its name suggests another"}
 
 
@@ -22,6 +31,17 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rank_ranges(ranks: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and last of each run of consecutive ranks."""
+    runs = [list(run) for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])]
+    return [(run[0][1], run[-1][1]) for run in runs]
+
+
+def ranks_words(ranks: Sequence[int]) -> str:
+    parts = (str(a) if a == b else f"{a}{',' if b == a + 1 else '-'}{b}" for a, b in rank_ranges(ranks))
+    return f"rank{'' if len(ranks) == 1 else 's'} {','.join(parts)}"
 
 
 def clock_time(unix_seconds: float) -> str:
@@ -71,12 +91,11 @@ def describe(alert: Alert) -> str:
     """It begins with the time at which the fault began or, once it has closed, ended."""
     moment = alert.end or alert.start
     when = f"{clock_time(moment)}.{int(moment % 1 * 10)}"
-    victims = f"rank {alert.rank}" if alert.rank is not None else "ranks " + ",".join(map(str, alert.ranks))
     period = "so far" if alert.end is None else f"of {alert.end - alert.start:.2f} s"
-    taker = "an unidentified task"
+    taker = _FINDING_PHRASES.get(alert.evidence.finding if alert.evidence else "", "an unidentified task")
     if culprit := alert.culprit:
         taker = f"{_CAUSE_PHRASES.get(alert.cause, '')}{culprit.comm} (pid {culprit.pid}, uid {culprit.uid})"
     return printable(
         f"{when} {alert.state} [{alert.severity}] {alert.type} fault on {alert.host}, job {alert.job_id}: "
-        f"{victims} lost {alert.lost_seconds:.2f} s {period} to {taker}"
+        f"{ranks_words(alert.ranks)} lost {alert.lost_seconds:.2f} s {period} to {taker}"
     )

@@ -84,6 +84,8 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     readings: bytes
     step: _Name = ""
     account: _Name = ""
+    beacon: Annotated[int, Meta(ge=-1, lt=2**31)] = -1
+    paths: Annotated[bytes, Meta(max_length=1024)] = b""
 
 
 @dataclass(slots=True)

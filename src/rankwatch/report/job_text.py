@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from rankwatch.node.symbols import told
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd, add_calls
-from rankwatch.records.text import clock_time, counted, describe, duration, printable
+from rankwatch.records.text import clock_time, counted, duration, printable
 from rankwatch.records.unwatched import REASONS
 from rankwatch.report.job import JobStory
 
@@ -31,7 +32,7 @@ def _lines(story: JobStory) -> Iterator[str]:
     worst = sorted(story.alerts, key=lambda alert: -alert.lost_seconds)[:_LISTED]
     if worst:
         yield "The worst faults:" if story.alerts[_LISTED:] else "Faults:"
-        yield from (f"  {describe(alert)}" for alert in story.alerts if alert in worst)
+        yield from (line for alert in story.alerts if alert in worst for line in told(alert, "  "))
 
 
 def _verdict(story: JobStory) -> str:

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rankwatch.records.text import printable
+from rankwatch.node.symbols import explained
+from rankwatch.records.text import printable, rank_ranges
 from rankwatch.report import picture
 from rankwatch.report.findings import Findings, JobFindings
 from rankwatch.training.matching import Outcome, Report, match
@@ -24,6 +25,7 @@ def render(findings: Findings) -> str:
     )
     environment.filters.update(
         png=lambda found: b64encode(picture.draw(found)).decode(),
+        explained=explained,
         printable=printable,
         rank_ranges=_rank_ranges,
         utc=_utc,
@@ -57,7 +59,7 @@ def _verdict(outcome: Outcome) -> str:
 
 
 def _rank_ranges(ranks: list[int]) -> str:
-    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in picture.ranges(ranks))
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in rank_ranges(ranks))
 
 
 def _utc(unix_seconds: float) -> str:

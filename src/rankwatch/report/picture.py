@@ -1,8 +1,7 @@
 """One job's heat maps, with its alerts and injected faults marked on them."""
 
-from collections.abc import Iterable
 from io import BytesIO
-from itertools import chain, groupby
+from itertools import chain
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from rankwatch.records.text import rank_ranges
 from rankwatch.report.findings import JobFindings
 
 ALERT_COLOUR, TRUTH_COLOUR, NO_EVENTS_COLOUR = "#d62718", "#111111", "#d9d9d9"
@@ -21,12 +21,6 @@ _TRUTH_INCHES = 0.16
 _MAX_NUMBERED = 40
 
 _Mark = tuple[float, float, list[int]]  # its Unix start and end, and its ranks
-
-
-def ranges(numbers: Iterable[int]) -> list[tuple[int, int]]:
-    """The first and the last of each run of consecutive numbers."""
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return [(run[0], run[-1]) for run in runs]
 
 
 def draw(found: JobFindings) -> bytes:
@@ -77,7 +71,7 @@ def _mark(axes: Axes, found: JobFindings, unit_seconds: float, panel_inches: flo
         left, right, half = left - grow, right + grow, max(row_share, min_inches * rows_per_inch) / 2
         return [
             [(left, first - half), (right, first - half), (right, last + half), (left, last + half)]
-            for first, last in ranges(row_of[rank] for rank in mark[2])
+            for first, last in rank_ranges(row_of[rank] for rank in mark[2])
         ]
 
     injected = [

@@ -55,7 +55,7 @@ def fit_densities(contexts: NDArray[np.int64], values: NDArray[np.float32], know
     return table
 
 
-@kernel()
+@kernel(allocates=True)
 def surprises(table: NDArray[Any], contexts: NDArray[np.int64], values: NDArray[np.float32]) -> NDArray[np.float32]:
     """-log p of each value, or NaN where it or its density is missing. The tails stay logarithms throughout."""
     result = np.full(values.shape, np.nan, np.float32)

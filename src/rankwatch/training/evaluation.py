@@ -16,7 +16,7 @@ from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.trace import read_trace
 from rankwatch.records.truth import Injection, read_truth
 from rankwatch.training.fitting import in_parallel
-from rankwatch.training.matching import match, reports_of
+from rankwatch.training.matching import match, reports_of, without_crowding
 from rankwatch.training.replay import Replay
 from rankwatch.training.scores import RunResult, Score, WindowCounts, score
 
@@ -44,7 +44,7 @@ def judge_run(run: Path, model: Model, **changes: Any) -> RunResult:
         raise RankwatchError(f"the paper's method needs training on {truth.application}; run `rankwatch refresh` on it")
     replay = Replay(run, model, **asdict(DetectionSettings(host=read_trace(run)[0].settings.host)) | changes)
     replay.detector.on_window = labels.append
-    reports = reports_of(replay)
+    reports = without_crowding(reports_of(replay))
     windows = _count_windows(labels, truth.faults if by_paper else [], replay)
     outcomes = match(truth.faults, reports)
     return RunResult(run.name, truth.application, outcomes, reports, replay.watched_seconds, windows)

@@ -18,6 +18,7 @@ from rankwatch.training.matching import match, reports_of
 from rankwatch.training.trees import export_trees
 
 _CROSSES = 6
+_WITNESSED = "witnessed"
 _MEMORY_FEATURES = ("resident_bytes", "anonymous_working_set", "working_set")
 _HIDDEN_IN_VIEWS = (
     (),
@@ -35,7 +36,7 @@ class Witness:
 
     def type_of(self, observed: dict[str, float]) -> tuple[str, float]:
         self.seen.append(observed)
-        return "unknown", 0.0
+        return _WITNESSED, 0.0
 
     def examples(self, messages: list[tuple[float, Alert]], faults: list[Injection]) -> list[Example]:
         """The features of each injected fault, as they were when its alert opened and when it closed."""
@@ -44,8 +45,8 @@ class Witness:
             for outcome in match(faults, reports_of(messages))
             if outcome.report and outcome.right_rank and outcome.fault.whole
         }
-        asked = zip(messages, self.seen, strict=True)
-        return [(features, types[alert.id]) for (_, alert), features in asked if alert.id in types]
+        asked = zip((alert for _, alert in messages if alert.type == _WITNESSED), self.seen, strict=True)
+        return [(features, types[alert.id]) for alert, features in asked if alert.id in types]
 
 
 def fit_fault_types(examples: Sequence[Example]) -> Forest:

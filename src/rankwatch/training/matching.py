@@ -67,5 +67,11 @@ def reports_of(messages: Iterable[tuple[float, Alert]]) -> list[Report]:
     return reports
 
 
+def without_crowding(reports: list[Report]) -> list[Report]:
+    """A campaign with more ranks than cores is rightly told so, but that is no answer to an injected fault."""
+    return [one for one in reports if not (one.alert.evidence and one.alert.evidence.finding == "crowded")]
+
+
 def match(faults: Iterable[Injection], reports: list[Report]) -> list[Outcome]:
+    reports = without_crowding(reports)
     return [Outcome(fault, [report for report in reports if report.overlaps(fault)]) for fault in faults]
