@@ -138,7 +138,7 @@ void rank_count_call(enum call call, int64_t start_ns, uint64_t bytes)
         if (now_ns >= shared->flush_due_ns) {
             batch_restart(&shared->batch, now_ns);
             batch_send(&shared->batch, &shared->sites, GOES_ON);
-            shared->flush_due_ns = next_flush_ns(now_ns);
+            shared->flush_due_ns = next_multiple(now_ns, FLUSH_PERIOD);
         }
     }
     unlock();

@@ -8,6 +8,7 @@
 #include "rank.h"
 
 #define READING_PERIOD (10 * MILLISECOND)
+#define URGENT_SECONDS 2e-3f
 
 void recorder_start(struct recorder *recorder)
 {
@@ -17,7 +18,7 @@ void recorder_start(struct recorder *recorder)
     recorder->batch.tid = syscall(SYS_gettid);
     recorder->batch.cpu = sched_getcpu();
     recorder->previous_id = recorder->polls_start_ns = 0;
-    recorder->flush_due_ns = next_flush_ns(now_ns);
+    recorder->flush_due_ns = next_multiple(now_ns, FLUSH_PERIOD);
     recorder->reading_due_ns = 0; /* the first call has no computation before it, so it must take the slow path */
 }
 
@@ -63,10 +64,13 @@ static void report(struct recorder *recorder, struct reading reading, bool flush
     if (flush) {
         rank_flush(recorder);
         counters_give_way(&recorder->meter.counters);
-        recorder->flush_due_ns = next_flush_ns(now_ns);
+        recorder->flush_due_ns = next_multiple(now_ns, FLUSH_PERIOD);
     } else if (transport_has_backlog()) {
         rank_send_backlog();
     }
+    /* News of a preemption is urgent. All else can wait, and half as many batches cost the daemon half as much. */
+    if (reading.involuntary_switches && reading.off_cpu_seconds > URGENT_SECONDS && recorder->flush_due_ns > now_ns)
+        recorder->flush_due_ns = next_multiple(now_ns, URGENT_FLUSH_PERIOD);
     schedule_reading(recorder, now_ns);
 }
 

@@ -7,7 +7,8 @@
 
 #define LONG_EVENT (250 * MICROSECOND)
 #define LONGEST_FOLDED_GAP (2 * MICROSECOND)
-#define FLUSH_PERIOD (100 * MILLISECOND)
+#define FLUSH_PERIOD (200 * MILLISECOND)
+#define URGENT_FLUSH_PERIOD (100 * MILLISECOND)
 
 /* The call in progress. */
 struct visit {
@@ -38,9 +39,9 @@ struct visit recorder_enter_slowly(struct recorder *, const struct binding *, co
 void recorder_leave_slowly(struct recorder *, struct visit, uint64_t bytes, bool fruitless);
 void recorder_find_context(struct recorder *, struct site *, struct recent_context *, enum kind, uint64_t detail);
 
-static inline int64_t next_flush_ns(int64_t now_ns)
+static inline int64_t next_multiple(int64_t now_ns, int64_t period_ns)
 {
-    return (now_ns / FLUSH_PERIOD + 1) * FLUSH_PERIOD;
+    return (now_ns / period_ns + 1) * period_ns;
 }
 
 /* Unsigned, so that a clock which has stepped back is synchronised too. */

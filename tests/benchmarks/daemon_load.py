@@ -33,7 +33,7 @@ def measure(folder, _options):
             idle.append(percent_of_a_core(daemon, settling=2))
             with background(OPEN_MPI.launch(*lammps(10**6)), env=preloading(socket)):
                 watching.append(percent_of_a_core(daemon, settling=2))
-            with sending_ranks(socket, 128, 100):
+            with sending_ranks(socket, 128, 200):
                 crowded.append(percent_of_a_core(daemon, settling=2))
         peak = peak_mebibytes(daemon.process.pid)
         assert daemon.metric("rankwatch_events_total") > 0.9 * ROUNDS * SECONDS * 128_000

@@ -38,7 +38,7 @@ def _node(model, ranks=RANKS, jobs=4, contexts=1):
         nonlocal now
         spent = 0.0
         for _ in range(ticks):
-            now, samples["run_ns"] = now + PERIOD_NS, now
+            now, samples["run_ns"] = now + PERIOD_NS, now + PERIOD_NS
             inputs = [Received(0, pid, stamper.next(now - PERIOD_NS, now)) for pid, stamper in stampers.items()]
             began = time.process_time()
             for record in (*inputs, Tick(now, now, 0, samples.tobytes())):

@@ -3,16 +3,16 @@
 import time
 
 from benchmarks.figures import cpu_seconds, median_of
-from benchmarks.kernel import EVENTS, our_kernel, seconds_a_call
+from benchmarks.kernel import EVENTS, our_kernels, seconds_a_call
 from benchmarks.traffic import sending_ranks
 from rigs.service import running_daemon
 
-RANKS, BATCHES_A_PERIOD, ROUNDS = 32, 8, 7
+RANKS, BATCHES_A_PERIOD, ROUNDS = 64, 8, 7
 
 
 def measure(folder, _options):
     (folder / "c.toml").write_text("cpu_budget = 1")  # so that none is shed
-    rates, bare, kernel = [], [], our_kernel()
+    rates, bare, kernel = [], [], our_kernels()[0]
     with running_daemon(folder / "s", "--config", folder / "c.toml") as daemon:
         for _ in range(ROUNDS):
             bare.append(EVENTS / seconds_a_call(kernel) / 1e6)

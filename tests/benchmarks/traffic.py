@@ -17,7 +17,7 @@ from rankwatch.records.wire import decode_batch
 from rigs.senders import frame, raw_peer
 from rigs.service import ROOT
 
-PERIOD_NS = 100_000_000
+PERIOD_NS = 200_000_000  # the shim's
 
 _RECORDED = ROOT / "models/runs/lammps/lammps-clean-000"
 _STAMPS = ("sequence", "start_ns", "end_ns")

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankwatch.detect.events import preempted_seconds
 from rankwatch.detect.histograms import (
     BUCKETS,
     DURATION,
@@ -17,6 +16,7 @@ from rankwatch.detect.histograms import (
     bucket_of,
     rebuild,
 )
+from rankwatch.detect.scoring import preempted_seconds
 from rankwatch.records.wire import CONTEXT, READING
 from rigs.scenes import Scene, reading
 

@@ -1,5 +1,6 @@
 """The `rankwatch` command."""
 
+import gc
 import importlib
 import os
 import sys
@@ -44,6 +45,7 @@ def main() -> int:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     except KeyboardInterrupt:
         return 130
+    gc.freeze()  # spares the last collection, which is a tenth of a short command
     return code
 
 

@@ -11,11 +11,16 @@ from rankwatch.records import defaults
 from rankwatch.records.errors import UsageError
 
 
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    """Asking for the terminal's width would slow the start of every command."""
+    return argparse.RawDescriptionHelpFormatter(prog, width=100)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str, **options: Any) -> None:
         text, _, example = description.partition("example:")
         # An abbreviation that works today would break when a flag is added.
-        super().__init__(prog, None, text, f"example:{example}", [], argparse.RawDescriptionHelpFormatter, **options)
+        super().__init__(prog, None, text, f"example:{example}", [], _formatter, **options)
         self.allow_abbrev = False
         self._nested: Any = None
 

@@ -7,6 +7,7 @@ import resource
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,7 +24,8 @@ MAX_PATH_BYTES = 107
 MAX_QUEUED_BYTES = 256 << 20
 
 _BACKLOG = 4096
-_QUEUED_BATCHES_A_PEER = 4
+_NO_WAIT = int(zmq.NOBLOCK)
+_QUEUED_BATCHES_A_PEER = 8
 _DRAIN_SECONDS = 0.05
 
 log = structlog.get_logger()
@@ -53,25 +55,25 @@ class Ingest:
             raise RankwatchError(f"cannot create {path}: {error.strerror}; choose another --socket") from None
         self._bind()
 
-    def wait(self, seconds: float) -> None:
-        """Returns early once a batch is there."""
-        self._socket.poll(int(seconds * 1000))
+    def wait(self, seconds: float, *descriptors: int) -> None:
+        """Returns early once a batch is there, or one of the descriptors can be read."""
+        zmq.select([self._socket, *descriptors], [], [], max(seconds, 0) + 1e-3)
 
     def drain(self, seconds: float = _DRAIN_SECONDS) -> Iterator[Received]:
         """Under load the queue is never empty. So after `seconds` each peer gets one more turn, if time allows."""
         began, turns, self.busy = time.monotonic(), set(), False
         while (spent := time.monotonic() - began) < _DRAIN_SECONDS:
             try:
-                frame = self._socket.recv(zmq.NOBLOCK, copy=False)
+                frame = self._socket.recv(_NO_WAIT, False)
             except zmq.Again:
                 return
-            _, uid, _, pid = frame.get("Peer-Address").rsplit(":", 3)  # type: ignore[union-attr]
-            payload = b"" if frame.more else frame.bytes  # a batch is one frame, so this counts as malformed
-            while frame.more:
-                frame = self._socket.recv(copy=False)
-            self._bytes_by_uid[int(uid)] += len(payload)
+            uid, pid = _sender(frame.get("Peer-Address"))
+            payload = frame.bytes
+            while frame.more:  # a batch is one frame, so this counts as malformed
+                frame, payload = self._socket.recv(copy=False), b""
+            self._bytes_by_uid[uid] += len(payload)
             self.busy |= len(payload) > MAX_BATCH_BYTES // 2
-            yield Received(int(uid), int(pid), payload)
+            yield Received(uid, pid, payload)
             if spent >= seconds:
                 if (peer := frame.get(zmq.SRCFD)) in turns:
                     return
@@ -112,6 +114,12 @@ class Ingest:
         self._path.chmod(0o666)
         self._bars.apply()
         self._resident_when_bound = _resident_bytes()
+
+
+@lru_cache(maxsize=4096)
+def _sender(address: str) -> tuple[int, int]:
+    _, uid, _, pid = address.rsplit(":", 3)
+    return int(uid), int(pid)
 
 
 def _take_lock(path: Path) -> BinaryIO:

@@ -27,6 +27,9 @@ class JobMetrics:
         yield from self._families
 
     def update(self) -> None:
+        if not self._detector.jobs:
+            self._families = []
+            return
         share = GaugeMetricFamily("rankwatch_job_ranks_share", "Of a job's ranks, on this node.", labels=_LABELS)
         still = GaugeMetricFamily("rankwatch_job_still", "None of them has got on for too long.", labels=_LABELS)
         waiting = GaugeMetricFamily("rankwatch_job_waiting", "And all of them wait in MPI.", labels=_LABELS)

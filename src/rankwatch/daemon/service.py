@@ -1,11 +1,13 @@
 """The node service: ticks until it is told to stop, and passes on what the detector says."""
 
+import gc
 import signal
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
+from socket import SOCK_NONBLOCK, SOCK_STREAM, socketpair
 from typing import Any
 
 import structlog
@@ -41,7 +43,9 @@ def serve(config: Config, read_config: Callable[[], Config]) -> None:
     raise_descriptor_limit()
     with ExitStack() as stack:
         service = _Service(config, read_config, lambda part: stack.enter_context(closing(part)))
+        gc.freeze()  # or each full collection would walk through numba
         name = service.run()
+        signal.set_wakeup_fd(-1)
     log.info("stopped", signal=name)
 
 
@@ -77,6 +81,9 @@ class _Service:
         self._signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _frame: self._signals.append(received))
+        self._alarm, ringer = map(keep, socketpair(type=SOCK_STREAM | SOCK_NONBLOCK))
+        signal.set_wakeup_fd(ringer.fileno())
+        self._brisk_until = 0.0
         self._address: str = keep(MetricsServer(*config.metrics_address(), self._metrics, self._health)).address
         self._notice: Notice = keep(
             Notice(config, self._publisher.endpoint, self._address, self._detector, self._outlets, self._health)
@@ -106,17 +113,21 @@ class _Service:
         while self._signals:
             if (number := self._signals.pop(0)) != signal.SIGHUP:
                 return signal.Signals(number).name
+            with suppress(BlockingIOError):
+                self._alarm.recv(4096)
             self._health.config.request()
+            self._brisk_until = time.monotonic() + 1  # a thread reads the file
         return None
 
     def _turn(self, idle_seconds: float) -> None:
+        self._watcher.rest(0.05 if time.monotonic() < self._brisk_until else idle_seconds, self._alarm.fileno())
         for config, policy in self._health.config.collect():
             self._archive.config, self._outlets.policy = config, policy
             self._detector.reconfigure(config.detection())
             log.info("config_reloaded", needing_restart=self._health.config.needing_restart)
         self._detector.model, self._metrics.codes.model = self._model.current(), self._codes.current()
         jobs_seen = self._detector.jobs_seen
-        outputs = self._watcher.step(min(idle_seconds, 0.5))
+        outputs = self._watcher.step(0)
         self._outlets.send(outputs)
         for end in outputs:
             if isinstance(end, JobEnd):

@@ -21,8 +21,8 @@ from rankwatch.records.trace import TraceWriter
 
 TICK_NS = 100_000_000
 
-_AFTER_FLUSH_NS = 25_000_000  # the shims flush at their first call after a multiple of TICK_NS
-_SILENT_NS = 250_000_000
+_AFTER_FLUSH_NS = 25_000_000  # the shims flush at their first call after a multiple of TICK_NS, or of twice that
+_SILENT_NS = 350_000_000
 _LOOK_NS = 1_000_000_000
 _BUSY_SECONDS, _STAYS_BUSY_SECONDS = 0.002, 1.0
 
@@ -50,6 +50,11 @@ class Watcher:
         self._tick_ns = self._looked_ns = 0
         self._tick()
 
+    def rest(self, seconds: float, alarm: int) -> None:
+        """With no job to watch, waits until a batch comes, or the descriptor `alarm` can be read."""
+        if not self.detector.jobs:
+            self._ingest.wait(seconds, alarm)
+
     def step(self, idle_seconds: float) -> list[Output]:
         """Waits for the next tick. With no job to watch, it waits for a batch instead, at most `idle_seconds`."""
         outputs = []
@@ -60,7 +65,7 @@ class Watcher:
                 self._ingest.wait(due - time.monotonic())
                 outputs += self._drain()
             time.sleep(max(due - time.monotonic(), 0))
-        else:
+        elif idle_seconds:
             self._ingest.wait(idle_seconds)
         # Exits are noted first, so that the last batches of those ranks are already in the queue.
         exits: list[Input] = list(self._exits())
@@ -110,9 +115,11 @@ class Watcher:
         return outputs
 
     def _exits(self) -> Iterator[Exited]:
-        for rank in self.detector.ranks():
-            if self._tick_ns - rank.heard_ns > _SILENT_NS and not procfs.is_running(rank.pid):
-                yield Exited(rank.pid)
+        silent_ns = self._tick_ns - _SILENT_NS
+        silent = [
+            rank for job in self.detector.jobs.values() for rank in job.ranks.values() if rank.heard_ns < silent_ns
+        ]
+        return (Exited(rank.pid) for rank in silent if not rank.left and not procfs.is_running(rank.pid))
 
     def _tick(self) -> list[Output]:
         samples = self._sampler.sample(self.detector.threads()) if self.detector.settings.proc_sampling else b""

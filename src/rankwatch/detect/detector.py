@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rankwatch.detect import pace
 from rankwatch.detect.alerts import JobAlerts
 from rankwatch.detect.clustering import NONE
-from rankwatch.detect.events import SCORE, WARM_UP_SECONDS
+from rankwatch.detect.events import WARM_UP_SECONDS
 from rankwatch.detect.following import Follower
 from rankwatch.detect.hangs import Standstill
 from rankwatch.detect.intake import take_batch
@@ -21,6 +21,7 @@ from rankwatch.detect.model import Model
 from rankwatch.detect.paper import PaperAlerts, WindowLabel
 from rankwatch.detect.quotas import MAX_CONTEXTS_A_USER, MAX_LANES_A_USER, Holdings
 from rankwatch.detect.samples import book_samples, excuse_daemon
+from rankwatch.detect.scoring import SCORE
 from rankwatch.detect.validation import check_rows
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import SAMPLE, WORKER, Exited, Input, Places, Received, Scan, Stop, Tick
@@ -70,6 +71,7 @@ class Detector:
         self._papers: dict[Job, PaperAlerts] = {}  # for the jobs under the paper's method, which have no lanes
         self._follower = Follower(self.lanes, self._alerts)
         self._sampled: tuple[bytes, int, NDArray[np.int64]] = (b"", 0, np.zeros(0, np.int64))
+        self._callers: tuple[int, list[tuple[int, int]]] = (0, [])
         self._unread_scores = np.zeros(MAX_BATCH_BYTES // SCORE.itemsize, SCORE)
         self._clock = Tick(0, 0, 0)
         self.jobs_seen = 0
@@ -101,7 +103,10 @@ class Detector:
 
     def threads(self) -> list[tuple[int, int]]:
         """The pid and tid of each thread that should be sampled."""
-        return [key for key, thread in self.lanes.by_id.items() if thread.number is not None]
+        if self._callers[0] != self.lanes.changes:
+            callers = [key for key, thread in self.lanes.by_id.items() if thread.number is not None]
+            self._callers = self.lanes.changes, callers
+        return self._callers[1]
 
     def beacons(self) -> list[tuple[int, int]]:
         """The pid and beacon of each rank whose place should be looked up."""
@@ -154,7 +159,7 @@ class Detector:
             paper.take(rank, batch)
         else:
             self._score(job, rank, batch)
-        if rank.left:  # a rank's last batches can come after the news of its exit
+        if rank.finalized or rank.exited:  # a rank's last batches can come after the news of its exit
             self._end_lanes(rank.pid)
         return []
 
@@ -204,22 +209,24 @@ class Detector:
         if not thread or thread.job is not job:
             self.tally.events_shed += len(batch.events)
             return
-        thread.number = message.thread
+        if thread.number != message.thread:
+            thread.number, lanes.changes = message.thread, lanes.changes + 1
         if len(job.cores) < _MAX_CORES:
             job.cores.add(message.cpu)
         self._events_this_tick += len(batch.events)
         if shedding := self._events_this_tick > SCORED_EVENTS_A_TICK * settings.cpu_budget:
             self.tally.events_shed += len(batch.events) - len(batch.readings)
         used, held = baseline.used, self._holdings[job.uid]
-        row_of = baseline.rows_of(batch.contexts, MAX_CONTEXTS_A_USER - held.contexts)
-        held.contexts += baseline.used - used
         scores = np.zeros(len(batch.events), SCORE) if self.on_scored else self._unread_scores
-        take_batch(
-            batch.contexts, batch.events, batch.readings, row_of, baseline.rows,
+        while baseline.reach(take_batch(
+            batch.contexts, batch.events, batch.readings,
+            baseline.keys, baseline.slots, baseline.used, used + MAX_CONTEXTS_A_USER - held.contexts, baseline.rows,
             lanes.states, lanes.rings, lanes.paces, lanes.regions, thread.lane,
             message.start_ns, message.end_ns, message.cpu, message.last, settings.window_seconds,
             settings.event_scoring and message.start_ns >= job.warm_from_ns, shedding, scores,
-        )  # fmt: skip
+        )):  # fmt: skip
+            pass
+        held.contexts += baseline.used - used
         if self.on_scored:
             self.on_scored(job, batch, scores)
 

@@ -31,6 +31,7 @@ HISTORY = np.dtype(
         ("rebuild_at", "f8"),
         ("weights", "f4", (OBSERVABLES, BUCKETS)),
         ("surprise", "f4", (OBSERVABLES, BUCKETS)),
+        ("padding", "u1", 296),  # rows that are 4 KiB apart would all share a few sets of the processor's cache
     ],
     align=True,
 )
@@ -51,12 +52,18 @@ class Baseline:
     def rows_of(self, contexts: NDArray[Any], room: int = MAX_CONTEXTS) -> NDArray[np.int32]:
         """The row of each context. New ones past `room`, or past MAX_CONTEXTS in all, get the pooled row."""
         found = np.empty(len(contexts), np.int32)
-        self.used = _find_rows(self.keys, self.slots, self.used, min(self.used + room, MAX_CONTEXTS), contexts, found)
-        if self.used > len(self.rows):
-            grown = np.zeros(min(self.used + self.used // 2, MAX_CONTEXTS), HISTORY)
-            grown[: len(self.rows)] = self.rows
-            self.rows = grown
+        self.reach(find_rows(self.keys, self.slots, self.used, self.used + room, contexts, found))
         return found
+
+    def reach(self, used: int) -> bool:
+        """Takes note of the rows in use. Returns whether the table had to grow for them."""
+        self.used = used
+        if used <= len(self.rows):
+            return False
+        grown = np.zeros(min(used + used // 2, MAX_CONTEXTS), HISTORY)
+        grown[: len(self.rows)] = self.rows
+        self.rows = grown
+        return True
 
     def add(self, learnt: NDArray[Any]) -> None:
         contexts = np.zeros(len(learnt) - 1, CONTEXT)
@@ -73,8 +80,8 @@ class Baseline:
         return table
 
 
-@kernel(entry=True)
-def _find_rows(
+@kernel()
+def find_rows(
     keys: NDArray[np.uint64],
     slots: NDArray[np.int32],
     used: int,
@@ -84,17 +91,17 @@ def _find_rows(
 ) -> int:
     for index in range(len(contexts)):
         key = contexts[index]["id"]
-        at = np.int64(key % np.uint64(len(keys)))
+        at = key % np.uint64(2 * MAX_CONTEXTS)
         while slots[at] != POOLED and keys[at] != key:
-            at = (at + 1) % len(keys)
-        if slots[at] == POOLED and used < most:
+            at = (at + np.uint64(1)) % np.uint64(2 * MAX_CONTEXTS)
+        if slots[at] == POOLED and used < min(most, MAX_CONTEXTS):
             keys[at], slots[at] = key, used
             used += 1
         found[index] = slots[at]
     return used
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def bucket_of(value: float) -> int:
     """The exponent and first mantissa bit of a float32 are its logarithm, to half an octave."""
     half_octaves = int(np.float32(value).view(np.int32)) >> 22

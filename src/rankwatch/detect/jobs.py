@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct
 
 from rankwatch.detect.histograms import Baseline
 from rankwatch.records.alert import Region
@@ -16,8 +17,7 @@ _THREAD_WEIGHT = 8  # against a quota of totals
 _MAX_CALLS = 512  # the shim knows fewer
 
 
-@dataclass(slots=True)
-class ThreadTotals:
+class ThreadTotals(Struct, gc=False):
     """The cumulative fields of a thread's latest batch."""
 
     sequence: int

@@ -39,6 +39,7 @@ PACE = np.dtype(
         ("usual", "f8"),
         ("ratio", "f8"),  # the latest took / usual; 0 once it is too old to compare with
         ("ratio_until", "f8"),
+        ("slots", "i8"),  # of its regions, none past these is in use
         ("verdicts", "i8"),
         ("noise", "f8"),  # how much it differs from its peers outside spells, as a logarithm
         ("spell_took", "f8"),
@@ -89,6 +90,7 @@ def note_batch(
         moved |= contexts[index]["kind"] == CALL
         if contexts[index]["kind"] == COMPUTE:
             slot = row_of[index] or np.int64(contexts[index]["id"] >> np.uint64(32))
+            pace["slots"] = max(pace["slots"], slot % REGIONS + 1)
             _add(regions[lane_index, slot % REGIONS], contexts[index], sums[2 * index], sums[2 * index + 1])
     if moved:
         polled = (start_ns - lane["moved_ns"]) * 1e-9 if lane["moved_ns"] else 0.0
@@ -115,7 +117,7 @@ def measure(lanes: NDArray[Any], paces: NDArray[Any], regions: NDArray[Any], now
     for index in range(len(lanes)):
         pace = paces[index]
         took = usual = unknown = 0.0
-        for slot in range(REGIONS if pace["span"] else 0):
+        for slot in range(pace["slots"] if pace["span"] else 0):
             region = regions[index, slot]
             if region["seen"] >= KNOWN_AFTER and region["new_count"]:
                 took += region["new_seconds"]
@@ -158,7 +160,7 @@ def judge(
                 disturbed = periods[index]["state"] != 0 or pace["preempted"] > _MIN_SHARE * pace["span"]
                 slowdown = _label(pace, spell, 0.0 if disturbed else peers, until)
                 accepted = callers == 1 and spell["end"] - spell["start"] > _LONE_SECONDS
-                _learn(regions[index], 1.0 if accepted else slowdown, spell["state"] == NONE)
+                _learn(regions[index], pace["slots"], 1.0 if accepted else slowdown, spell["state"] == NONE)
                 pace["span"] = pace["preempted"] = 0.0
             if until - spell["end"] > _GAP_SECONDS or now - until > 2 + 5 * lane["step_seconds"]:
                 spell["state"], spell["start"] = NONE, spell["end"]
@@ -202,8 +204,8 @@ def _is_certain(pace: Any, spell: Any) -> bool:
 
 
 @kernel()
-def _learn(regions: NDArray[Any], slowdown: float, calm: bool) -> None:
-    for slot in range(REGIONS):
+def _learn(regions: NDArray[Any], slots: int, slowdown: float, calm: bool) -> None:
+    for slot in range(slots):
         region = regions[slot]
         if calm:
             region["excess"] = 0.0

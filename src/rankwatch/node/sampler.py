@@ -15,6 +15,7 @@ from rankwatch.records.inputs import BLOCKED, CONFINED, ROAMING, STARVED, WORKER
 MAX_WORKERS = 2048
 
 _NOTABLE_NS = 10_000_000
+_DOZING_SAMPLES = 4  # after which its state is read only once in twice as many
 _CENSUS_NS = 1_000_000_000
 _pack_sample = struct.Struct("<4i2q").pack
 
@@ -25,6 +26,7 @@ class _OpenThread:
     flags: int  # those that last from one census to the next
     run_ns: int = 0
     wait_ns: int = 0
+    asleep: int = 0  # by its own choice, in so many samples in a row
 
 
 class Sampler:
@@ -94,11 +96,17 @@ def _read(pid: int, tid: int, thread: _OpenThread, interval_ns: int) -> bytes:
     run, wait, _ = os.pread(thread.descriptor, 128, 0).split()
     run_ns, wait_ns, cpu, flags = int(run), int(wait), -1, thread.flags
     # `stat` costs several times what `schedstat` does, and matters only for a thread that is held up.
-    if wait_ns - thread.wait_ns > _NOTABLE_NS or 4 * (run_ns - thread.run_ns) < 3 * interval_ns or not thread.run_ns:
+    waited = wait_ns - thread.wait_ns > _NOTABLE_NS or not thread.run_ns
+    if not waited and 4 * (run_ns - thread.run_ns) >= 3 * interval_ns:
+        thread.asleep = 0
+    elif not waited and thread.asleep > _DOZING_SAMPLES and thread.asleep % (2 * _DOZING_SAMPLES):
+        thread.asleep += 1
+    else:
         stat = procfs.task_stat(pid, tid)
         # A kernel built without scheduler statistics reports zeros for ever.
         cpu, stood_still = stat.cpu, 0 < run_ns == thread.run_ns
         flags |= STARVED * (stood_still and stat.state == "R")
         flags |= BLOCKED * (stat.state == "D" and not (stood_still and cgroups.is_frozen(pid)))
+        thread.asleep = thread.asleep + 1 if stat.state == "S" else 0
     thread.run_ns, thread.wait_ns = run_ns, wait_ns
     return _pack_sample(pid, tid, cpu, flags, run_ns, wait_ns)

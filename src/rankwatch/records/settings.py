@@ -12,7 +12,7 @@ class DetectionSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields
     proc_sampling: bool = True
     window_seconds: Annotated[float, Meta(ge=0.01, le=1)] = 0.05
     max_gap_seconds: Annotated[float, Meta(ge=0, le=60)] = 0.5  # the paper's tau
-    min_lost_seconds: Annotated[float, Meta(gt=0, le=3600)] = 0.2
+    min_lost_seconds: Annotated[float, Meta(gt=0, le=3600)] = 0.17
     page_lost_seconds: Annotated[float, Meta(ge=0)] = 5.0
     slow_page_seconds: Annotated[float, Meta(ge=0)] = 60.0
     hang_page_seconds: Annotated[float, Meta(ge=0)] = 600.0

@@ -1,7 +1,6 @@
 """The batches that the shim sends. docs/formats.md describes every field."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -88,8 +87,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     paths: Annotated[bytes, Meta(max_length=1024)] = b""
 
 
-@dataclass(slots=True)
-class Batch:
+class Batch(msgspec.Struct, gc=False):
     """A message whose tables are arrays. What is in their rows is checked by `detect.validation`."""
 
     message: Message
