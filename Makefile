@@ -8,7 +8,7 @@ DEMO_PACKAGES := gcc libc6-dev python3-venv openmpi-bin libopenmpi-dev
 # Each of these packages has a service of the same name. The tests run copies of their own.
 SERVICES := munge prometheus prometheus-alertmanager slurmctld slurmd
 TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils g++ gfortran git iproute2 lammps libmpich-dev \
-	libpapi-dev mpich slurm-client systemd
+	libpapi-dev mpich procps slurm-client systemd
 LONG_TEST_PACKAGES := qemu-user
 
 # Debian starts a service when it is installed, and at every boot. So, for this one run of apt, the two programs that
@@ -27,13 +27,22 @@ define install_packages
 		-o DPkg::Path=$$stubs:/usr/sbin:/usr/bin:/sbin:/bin $$packages
 endef
 
-.PHONY: demo test test-long benchmark lint native demo-packages test-packages long-test-packages
+.PHONY: demo test test-computing test-waiting test-long benchmark lint native demo-packages test-packages long-test-packages
 
 demo: .venv/for-demo
 	$(BIN)/rankwatch demo
 
+# The tests that only compute use the time in which the others wait for daemons and jobs.
+COMPUTING := $(addprefix tests/,detect fingerprint fuzz records report training cli/test_fingerprint.py)
+
 test: lint native
-	$(BIN)/pytest -q
+	$(MAKE) --jobs=2 --output-sync=target --keep-going test-computing test-waiting
+
+test-computing:
+	nice -n 19 $(BIN)/pytest -q --timeout=800 $(COMPUTING)
+
+test-waiting:
+	$(BIN)/pytest -q $(addprefix --ignore=,$(COMPUTING))
 
 test-long: native long-test-packages
 	$(BIN)/pytest -q -m long

@@ -35,7 +35,7 @@ tests:
     input_series:
       - series: rankwatch_fault_info{instance="n1", job_id="7", type="unknown", cause="unknown", severity="info"}
         values: 1 stale
-      - series: rankwatch_fault_info{instance="n1", job_id="7", type="hang", cause="own_job", severity="page"}
+      - series: rankwatch_fault_info{instance="n1", job_id="7", type="mem", cause="external", severity="page"}
         values: _ 1x5
     alert_rule_test:
       - eval_time: 3m
@@ -44,7 +44,7 @@ tests:
           - exp_labels: {instance: n1, job_id: "7", severity: page}
             exp_annotations:
               summary: "Job 7 on n1: several ranks lost time to an unidentified task"
-              type: hang, unknown
+              type: mem, unknown
               owner: ""
               runbook: *fault
 
@@ -104,7 +104,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'rankwatch_faults_total{instance="n1", type="cpu", cause="external"}', values: 0+1x30}
-      - {series: 'rankwatch_faults_total{instance="n1", type="slow", cause="quota"}', values: 0+1x30}
+      - {series: 'rankwatch_faults_total{instance="n1", type="mem", cause="unknown"}', values: 0+1x30}
       - {series: 'rankwatch_fault_info{instance="n1", job_id="7", rank="0", severity="info"}', values: 1x30}
       - {series: 'rankwatch_fault_info{instance="n1", job_id="7", rank="1", severity="page"}', values: 1x30}
       - {series: 'rankwatch_faults_total{instance="n2", type="cpu", cause="external"}', values: 0+1x30}
@@ -244,3 +244,121 @@ tests:
             exp_annotations:
               summary: The model of faults is over 30 days old on 2 of the nodes
               runbook: docs/runbook.md#rankwatchmodelstale
+
+  - name: a slow rank and a hang are silent until they page, and a quota always is
+    interval: 1m
+    input_series:
+      - series: rankwatch_fault_info{instance="n1", job_id="7", rank="2", type="unknown", cause="quota", severity="info"}
+        values: 1x9
+      - series: rankwatch_fault_info{instance="n1", job_id="7", rank="2", type="slow", cause="unknown", severity="info"}
+        values: 1x3 stale
+      - series: rankwatch_fault_info{instance="n1", job_id="7", rank="2", type="hang", cause="unknown", severity="info"}
+        values: 1x3 stale
+      - series: rankwatch_fault_info{instance="n1", job_id="7", rank="2", type="slow", cause="unknown", severity="page"}
+        values: _x4 1x5
+      - series: rankwatch_fault_info{instance="n1", job_id="7", rank="2", type="hang", cause="unknown", severity="page"}
+        values: _x4 1x5
+    alert_rule_test:
+      - {eval_time: 3m, alertname: RankwatchSlowRank}
+      - {eval_time: 3m, alertname: RankwatchHang}
+      - {eval_time: 6m, alertname: RankwatchFault}
+      - eval_time: 6m
+        alertname: RankwatchSlowRank
+        exp_alerts:
+          - exp_labels: {instance: n1, job_id: "7", rank: "2", severity: page}
+            exp_annotations: {summary: "Job 7 on n1: rank 2 runs slowly", runbook: "docs/runbook.md#rankwatchslowrank"}
+      - eval_time: 6m
+        alertname: RankwatchHang
+        exp_alerts:
+          - exp_labels: {instance: n1, job_id: "7", rank: "2", severity: page}
+            exp_annotations: {summary: "Job 7 hangs on n1, at rank 2", runbook: "docs/runbook.md#rankwatchhang"}
+
+  - name: job 1 is in a deadlock and job 2 waits for n2, while job 3 gets on and a node of job 4 is not heard
+    interval: 1m
+    input_series:
+      - series: rankwatch_job_ranks_share{instance="n1", job_id="1"}
+        values: 0.5x20
+      - series: rankwatch_job_still{instance="n1", job_id="1"}
+        values: 1x20
+      - series: rankwatch_job_waiting{instance="n1", job_id="1"}
+        values: 1x20
+      - series: rankwatch_job_ranks_share{instance="n2", job_id="1"}
+        values: 0.5x20
+      - series: rankwatch_job_still{instance="n2", job_id="1"}
+        values: 1x20
+      - series: rankwatch_job_waiting{instance="n2", job_id="1"}
+        values: 1x20
+      - series: rankwatch_job_ranks_share{instance="n1", job_id="2"}
+        values: 0.5x20
+      - series: rankwatch_job_still{instance="n1", job_id="2"}
+        values: 1x20
+      - series: rankwatch_job_waiting{instance="n1", job_id="2"}
+        values: 1x20
+      - series: rankwatch_job_ranks_share{instance="n2", job_id="2"}
+        values: 0.5x20
+      - series: rankwatch_job_still{instance="n2", job_id="2"}
+        values: 1x20
+      - series: rankwatch_job_waiting{instance="n2", job_id="2"}
+        values: 0x20
+      - series: rankwatch_job_ranks_share{instance="n1", job_id="3"}
+        values: 0.5x20
+      - series: rankwatch_job_still{instance="n1", job_id="3"}
+        values: 1x20
+      - series: rankwatch_job_waiting{instance="n1", job_id="3"}
+        values: 1x20
+      - series: rankwatch_job_ranks_share{instance="n2", job_id="3"}
+        values: 0.5x20
+      - series: rankwatch_job_still{instance="n2", job_id="3"}
+        values: 0x20
+      - series: rankwatch_job_waiting{instance="n2", job_id="3"}
+        values: 0x20
+      - series: rankwatch_job_ranks_share{instance="n1", job_id="4"}
+        values: 0.5x20
+      - series: rankwatch_job_still{instance="n1", job_id="4"}
+        values: 1x20
+      - series: rankwatch_job_waiting{instance="n1", job_id="4"}
+        values: 1x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: RankwatchJobHangsAcrossNodes}
+      - eval_time: 11m
+        alertname: RankwatchJobHangsAcrossNodes
+        exp_alerts:
+          - exp_labels: {job_id: "1", severity: page}
+            exp_annotations:
+              summary: "Job 1 hangs: every rank waits inside MPI"
+              runbook: docs/runbook.md#rankwatchjobhangsacrossnodes
+          - exp_labels: {job_id: "2", severity: page}
+            exp_annotations:
+              summary: "Job 2 hangs: its ranks wait for n2"
+              runbook: docs/runbook.md#rankwatchjobhangsacrossnodes
+
+  - name: n2 is slow in every region, while n3 has more to do in one
+    interval: 1m
+    input_series:
+      - series: rankwatch_region_seconds{instance="n1", job_id="7", region="a"}
+        values: 1x20
+      - series: rankwatch_region_seconds{instance="n1", job_id="7", region="b"}
+        values: 2x20
+      - series: rankwatch_region_seconds{instance="n1", job_id="7", region="c"}
+        values: 3x20
+      - series: rankwatch_region_seconds{instance="n2", job_id="7", region="a"}
+        values: 1.4x20
+      - series: rankwatch_region_seconds{instance="n2", job_id="7", region="b"}
+        values: 2.8x20
+      - series: rankwatch_region_seconds{instance="n2", job_id="7", region="c"}
+        values: 4.2x20
+      - series: rankwatch_region_seconds{instance="n3", job_id="7", region="a"}
+        values: 1x20
+      - series: rankwatch_region_seconds{instance="n3", job_id="7", region="b"}
+        values: 2x20
+      - series: rankwatch_region_seconds{instance="n3", job_id="7", region="c"}
+        values: 9x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: RankwatchSlowNode}
+      - eval_time: 11m
+        alertname: RankwatchSlowNode
+        exp_alerts:
+          - exp_labels: {instance: n2, job_id: "7", severity: warning}
+            exp_annotations:
+              summary: n2 runs job 7 slower than its other nodes do
+              runbook: docs/runbook.md#rankwatchslownode

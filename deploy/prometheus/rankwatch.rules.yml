@@ -1,4 +1,4 @@
-# Severity `page` wakes someone, and only a fault that the daemon rated `page` has it. `warning` and `info` can wait.
+# Severity `page` wakes someone, and only a lasting fault has it. `warning` and `info` can wait.
 # A job id, a process name, a user and an account are users' text. Labels hold them as they are; in annotations,
 # a character that could be markup or a command becomes `?`.
 groups:
@@ -10,8 +10,8 @@ groups:
       - record: rankwatch:fault:recent
         expr: |
           max without (type, cause) (
-            max_over_time(rankwatch_fault_info{severity="page"}[30m])
-            or max_over_time(rankwatch_fault_info{cause!~"own_job|io"}[30m])
+            max_over_time(rankwatch_fault_info{type!~"slow|hang", severity="page"}[30m])
+            or max_over_time(rankwatch_fault_info{type!~"slow|hang", cause!~"own_job|quota|io"}[30m])
           )
 
       - alert: RankwatchFault
@@ -50,12 +50,53 @@ groups:
           summary: Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} lost time on {{ $value }} nodes or more
           runbook: docs/runbook.md#rankwatchjobhitonseveralnodes
 
+      # These two may be healthy work until they have lasted, so only their pages come through.
+      - alert: RankwatchSlowRank
+        expr: max without (type, cause) (max_over_time(rankwatch_fault_info{type="slow", severity="page"}[30m]))
+        labels:
+          severity: page
+        annotations:
+          summary: >-
+            Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} on {{ $labels.instance }}:
+            {{ with $labels.rank }}rank {{ . }} runs{{ else }}several ranks run{{ end }} slowly
+          runbook: docs/runbook.md#rankwatchslowrank
+
+      - alert: RankwatchHang
+        expr: max without (type, cause) (max_over_time(rankwatch_fault_info{type="hang", severity="page"}[30m]))
+        labels:
+          severity: page
+        annotations:
+          summary: >-
+            Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} hangs on {{ $labels.instance }}
+            {{- with $labels.rank }}, at rank {{ . }}{{ end }}
+          runbook: docs/runbook.md#rankwatchhang
+
+      # The shares add up to 1 only if every node of the job is heard. `for` stands for `hang_page_seconds`.
+      - alert: RankwatchJobHangsAcrossNodes
+        expr: |
+          sum by (cluster, job_id, step) (rankwatch_job_ranks_share * rankwatch_job_waiting) > 0.499
+          and sum by (cluster, job_id, step) (rankwatch_job_ranks_share * rankwatch_job_still) > 0.99999
+          unless on (cluster, job_id) rankwatch_fault_info{type="hang"}
+        for: 10m
+        labels:
+          severity: page
+        annotations:
+          summary: >-
+            Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} hangs:
+            {{ with printf "topk(3, rankwatch_job_waiting{job_id=%q,step=%q} == 0)" $labels.job_id $labels.step
+            | query | sortByLabel "instance" }}its ranks wait for{{ range . }} {{ .Labels.instance }}{{ end }}
+            {{- else }}every rank waits inside MPI{{ end }}
+          runbook: docs/runbook.md#rankwatchjobhangsacrossnodes
+
   # Apart, because it reads the most series, and must not hold up a page.
   - name: rankwatch-patterns
     interval: 1m
     rules:
       - record: rankwatch:faults:increase30m
-        expr: sum without (type, cause, severity) (increase(rankwatch_faults_total{cause!~"own_job|io"}[30m]))
+        expr: |
+          sum without (type, cause, severity) (
+            increase(rankwatch_faults_total{type!~"slow|hang", cause!~"own_job|quota|io"}[30m])
+          )
 
       # If all of them hit one job, it has that job's id, and Alertmanager leaves it to the job's notification.
       - alert: RankwatchRepeatedFaults
@@ -69,6 +110,23 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} had {{ printf "%.0f" $value }} faults in 30 minutes'
           runbook: docs/runbook.md#rankwatchrepeatedfaults
+
+      # Each region is set beside the job's quicker nodes, and the node's middle region decides.
+      - alert: RankwatchSlowNode
+        expr: |
+          quantile without (region) (0.5,
+            rankwatch_region_seconds / on (cluster, job_id, step, region) group_left () (
+              quantile by (cluster, job_id, step, region) (0.25, rankwatch_region_seconds)
+              and count by (cluster, job_id, step, region) (rankwatch_region_seconds) > 1
+            )
+          ) > 1.2
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }} runs job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }} slower than its other nodes do
+          runbook: docs/runbook.md#rankwatchslownode
 
       - alert: RankwatchUnapprovedCode
         expr: group by (cluster, job_id, user, account, code) (max_over_time(rankwatch_job_flag_info{flag="unapproved"}[30m]))

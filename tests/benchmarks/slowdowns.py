@@ -8,7 +8,6 @@ The applications take turns. Without any, it only scores the runs that FOLDER ho
 import argparse
 import shlex
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -40,13 +39,16 @@ def record_trial(folder, number, command, threaded, hindrance):
     with staged([*THREADS, *threaded], folder / "threads", hindrance, SETTLE_SECONDS) as stage:
         stage.hit("OpenMP worker", [0], cpu=1, rest=0.3)
     with staged([*PINNED, *command], folder / "slow-node", hindrance, 0) as stage:
-        stage.ask(rank, "slow", 60)
-        time.sleep(5)
+        stage.slow_node(rank)
 
 
 def score(folder):
     delays, strays = defaultdict(list), []
     for record in sorted(path.parent for path in folder.rglob(slowdowns.EXPECTED)):
+        if record.name == "slow-node":
+            delays["slow node"].append(0 if slowdowns.rule_names_the_slow_node(record) else None)
+            strays += [f"{record.relative_to(folder)}: missed"] if delays["slow node"][-1] is None else []
+            continue
         verdicts, others = slowdowns.judge(record)
         strays += [f"{record.relative_to(folder)}: {describe(report.alert)}" for report in others]
         for expected, report in verdicts:

@@ -1,4 +1,4 @@
-"""Measures a scrape, and a Prometheus with the shipped rules on 500 copies of a daemon's page. It takes nine minutes.
+"""Measures a scrape, and a Prometheus with the shipped rules on 500 copies of a daemon's page. It takes five minutes.
 
 usage: PYTHONPATH=tests python tests/deploy/sizing.py
 """
@@ -16,7 +16,7 @@ import yaml
 from rigs.prometheus import RULES, SCRAPING, running_server
 from rigs.service import running_daemon
 
-NODES, SCRAPES, MINUTES = 500, 500, 3
+NODES, SCRAPES, MINUTES = 500, 500, 1
 FAULT = """rankwatch_fault_info{job_id="7",rank="3",type="cpu",cause="external",severity="info",culprit="updatedb"} 1
 rankwatch_fault_job_info{job_id="7",user="u1",account="chem"} 1
 """

@@ -10,7 +10,7 @@ import numpy as np
 from rankwatch.detect.detector import Detector
 from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
-from rankwatch.records.inputs import SAMPLE, CoreTime, Received, Scan, Suspect, Tick
+from rankwatch.records.inputs import SAMPLE, CoreTime, Place, Places, Received, Scan, Suspect, Tick
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import CALL, COMPUTE, CONTEXT, EVENT, READING, TOTAL
 
@@ -51,7 +51,7 @@ def suspect(pid, cpu, seconds, **changes):
 
 @dataclass
 class FakeRank:
-    """Set `lost`, `asleep` or `waiting` to the share of its time that goes that way."""
+    """Set `lost`, `asleep` or `waiting` to the share of its time that goes that way. `pace` stretches its work."""
 
     rank: int
     pid: int
@@ -61,6 +61,11 @@ class FakeRank:
     lost: float = 0.0
     asleep: float = 0.0
     waiting: float = 0.0
+    size: int = 2
+    pace: float = 1.0
+    flags: int = 0
+    place: dict | None = None  # how its beacon differs from one inside MPI_Send, once it is silent
+    moved: float = 0.0
     starved: bool = False
     silent: bool = False
     counters: tuple = (math.nan,) * 4
@@ -71,23 +76,37 @@ class FakeRank:
     def send(self, start, **changes):
         """Ten steps of computation and a call in 100 ms."""
         events, readings = [], []
-        compute, call = 0.009 - 0.01 * self.waiting, 0.001 + 0.01 * self.waiting
+        compute = (0.009 - 0.01 * self.waiting) * self.pace
+        call, self.moved = 0.01 - compute, start + 0.1
         for step in range(10):
             events += [(0, compute), (1, call)]
             off = 0.01 * (self.lost + self.asleep)
             readings += [reading(2 * step, compute, off, self.asleep > 0, self.lost > 0, self.counters)]
             readings += [reading(2 * step + 1, call)]
         self.sequence += 1
-        identity = {"rank": self.rank, "pid": self.pid, "tid": self.pid, "cpu": self.cpu, "sequence": self.sequence}
+        identity = {
+            "rank": self.rank,
+            "size": self.size,
+            "pid": self.pid,
+            "tid": self.pid,
+            "cpu": self.cpu,
+            "sequence": self.sequence,
+        }
         times = {"start_ns": ns(start), "end_ns": ns(start + 0.1)}
-        payload = batch(events, readings, run=self.run, job_id=self.run, **identity | times | changes)
+        payload = batch(
+            run=self.run, job_id=self.run, **{"events": events, "readings": readings} | identity | times | changes
+        )
         return Received(self.uid, self.pid, payload)
+
+    def beacon(self):
+        usual = {"thread": 0, "call": "MPI_Send", "module": 0, "offset": 64, "inside": True, "stopped": False}
+        return Place(self.pid, **usual | {"moved_ns": ns(self.moved), "polled_ns": 0} | self.place)
 
     def sample(self):
         if not self.starved:
             self.run_ns += round(1e8 * (1 - self.lost - self.asleep))
             self.wait_ns += round(1e8 * self.lost)
-        return (self.pid, self.pid, self.cpu, self.starved, self.run_ns, self.wait_ns)
+        return (self.pid, self.pid, self.cpu, self.flags | self.starved, self.run_ns, self.wait_ns)
 
 
 @dataclass
@@ -120,6 +139,8 @@ class Scene:
             if cpus := self.detector.contended_cpus():
                 cores = [CoreTime(cpu, 0.1 - 0.1 * self.unused_share, 0, 0, 0.1 * self.unused_share) for cpu in cpus]
                 self.feed(Scan(ns(start), ns(start + 0.1), cores, [s for s in self.suspects if s.cpu in cpus]))
+            if self.ticks % 10 == 0:
+                self.feed(Places([rank.beacon() for rank in self.ranks if rank.place is not None]))
             samples = np.array([rank.sample() for rank in self.ranks if self.proc], SAMPLE).tobytes()
             self.own_ns += round(1e8 * self.daemon_share)
             unix_ns = UNIX * 10**9 + round((start + 0.1 + self.clock_step) * 1e9)

@@ -4,18 +4,27 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import yaml
+
+from rankwatch.daemon.job_metrics import longest_regions
+from rankwatch.detect.detector import Detector
 from rankwatch.lab.faults import injector_command
 from rankwatch.lab.private import private_daemon
 from rankwatch.node import procfs
+from rankwatch.records.inputs import Exited, Received, Stop
+from rankwatch.records.trace import read_trace
+from rankwatch.records.wire import decode_batch
 from rankwatch.store.models import load_model
 from rankwatch.training.matching import reports_of
 from rankwatch.training.replay import Replay
 from rigs.mpi import job_environment
+from rigs.prometheus import RULES
 from rigs.service import wait_until
 
 EXPECTED = "expected.json"
@@ -46,6 +55,11 @@ class Stage:
     def slow(self, rank, seconds=2):
         with self.expecting("slow", type="slow", rank=rank):
             self.ask(rank, "slow", seconds)
+            time.sleep(seconds)
+
+    def slow_node(self, rank, seconds=6):
+        with self.expecting("slow node", rest=0, rank=rank):
+            self.ask(rank, "slow", 2 * seconds)
             time.sleep(seconds)
 
     def hang(self, rank, how, seconds=7):
@@ -149,3 +163,32 @@ def _answers(alert, expected):
     return overlap > 0.4 * (expected["end"] - expected["start"]) and all(
         (derived[key] if key in derived else getattr(alert, key)) == value for key, value in expected["alert"].items()
     )
+
+
+def seen_from_the_node_of(rank, record):
+    """The detector, as it was just before the job ended, had it heard only this rank."""
+    header, inputs = read_trace(record)
+    detector = Detector(header.settings, load_model())
+    for one in inputs:
+        if isinstance(one, Exited | Stop):
+            break
+        if not isinstance(one, Received) or decode_batch(one.payload).message.rank == rank:
+            detector.feed(one)
+    return detector
+
+
+def rule_names_the_slow_node(record):
+    """And not the other. Each rank stands for a node, whose last metrics promtool gives to the shipped rule."""
+    (expected,), series = json.loads((record / EXPECTED).read_text()), []
+    for rank in (0, 1):
+        detector = seen_from_the_node_of(rank, record)
+        for region, seconds in longest_regions(*detector.jobs.values(), detector.lanes).items():
+            name = f'rankwatch_region_seconds{{instance="n{rank}",job_id="7",region="{region}"}}'
+            series.append({"series": name, "values": f"{seconds:.12f}x15"})
+    named = {"labels": f'{{instance="n{expected["alert"]["rank"]}"}}', "value": 1}
+    firing = 'group by (instance) (ALERTS{alertname="RankwatchSlowNode",alertstate="firing"})'
+    check = {"expr": firing, "eval_time": "12m", "exp_samples": [named]}
+    with tempfile.NamedTemporaryFile("w") as file:
+        case = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+        yaml.safe_dump({"rule_files": [str(RULES)], "tests": [case]}, file)
+        return subprocess.run(["promtool", "test", "rules", file.name], capture_output=True).returncode == 0

@@ -14,4 +14,4 @@ def solver(mpi, tmp_path_factory):
 @pytest.fixture(scope="session")
 def habits(tmp_path_factory):
     source = Path(__file__).parent / "programs" / "habits.c"
-    return OPEN_MPI.build(source, tmp_path_factory.mktemp("habits") / "habits", "-pthread")
+    return OPEN_MPI.build(source, tmp_path_factory.mktemp("habits") / "habits", "-g", "-pthread")

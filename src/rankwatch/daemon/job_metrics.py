@@ -13,6 +13,7 @@ from rankwatch.detect.lanes import Lanes
 MAX_JOBS, MAX_REGIONS_A_JOB = 8, 4
 
 _SEEN = 10  # verdicts, before a region's time is settled
+_MAIN_SHARE = 0.03
 _LABELS = ["job_id", "step"]
 
 
@@ -59,4 +60,5 @@ def longest_regions(job: Job, lanes: Lanes) -> dict[str, float]:
     settled = table[np.array(job.lanes, np.int64)[rows], slots]
     ids, region_of = np.unique(settled["context"]["id"], return_inverse=True)
     seconds, counts = (np.bincount(region_of, settled[name]) for name in ("seconds", "count"))
-    return {f"{ids[at]:016x}": float(seconds[at] / counts[at]) for at in np.argsort(-seconds)[:MAX_REGIONS_A_JOB]}
+    longest = [at for at in np.argsort(-seconds)[:MAX_REGIONS_A_JOB] if seconds[at] > _MAIN_SHARE * seconds.sum()]
+    return {f"{ids[at]:016x}": float(seconds[at] / counts[at]) for at in longest}

@@ -176,7 +176,12 @@ def _label(pace: Any, spell: Any, peers: float, until: float) -> float:
     lost = pace["took"] * (1 - 1 / slowdown)
     pace["verdicts"] += 1
     labelled = _LABEL_RATIO <= slowdown < _OTHER_WORK_RATIO and lost >= _MIN_SHARE / 2 * pace["span"]
-    if not labelled or pace["verdicts"] < _MIN_VERDICTS or (spell["state"] == NONE and pace["ratio"] < 1.1):
+    doubtful = spell["state"] != CERTAIN
+    if (
+        not labelled
+        or pace["verdicts"] < _MIN_VERDICTS
+        or (doubtful and (pace["ratio"] < 1.1 or peers < _SHIFTED_WORK_RATIO))
+    ):
         if spell["state"] == NONE:
             pace["noise"] += (min(abs(math.log(slowdown)), 1.0) - pace["noise"]) / min(pace["verdicts"], 25)
         return 1.0
@@ -189,7 +194,7 @@ def _label(pace: Any, spell: Any, peers: float, until: float) -> float:
         spell["state"] = CERTAIN if _is_certain(pace, spell) else NONE
         if spell["state"] == NONE:  # the next spell must do better
             pace["noise"] += (math.log(slowdown) - pace["noise"]) / 25
-    return slowdown
+    return min(slowdown, float(pace["ratio"])) if doubtful else slowdown
 
 
 @kernel()
@@ -198,7 +203,7 @@ def _is_certain(pace: Any, spell: Any) -> bool:
     against_peers = float(pace["spell_took"] / (pace["spell_took"] - spell["lost"]))
     return (
         bool(spell["labelled"] >= _STEADY_SHARE * (spell["end"] - spell["start"]))
-        and against_itself >= max(_OWN_RATIO, _SHIFTED_WORK_RATIO * against_peers)
+        and against_itself >= _OWN_RATIO
         and against_peers >= max(_ALERT_RATIO, math.exp(_NOISE_MARGIN * pace["noise"]))
     )
 

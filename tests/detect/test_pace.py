@@ -1,0 +1,101 @@
+"""A rank that keeps its core and runs slower, and changes of pace that are no fault."""
+
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rankwatch.detect.pace import PACE, REGION, REGIONS, note_batch
+from rankwatch.detect.windows import LANE
+from rankwatch.records.inputs import BLOCKED, CONFINED
+from rankwatch.records.wire import COMPUTE, CONTEXT, EVENT, READING
+from rigs.scenes import FakeRank, Scene, period
+
+
+def node(ranks=2, **settings):
+    return Scene(
+        [FakeRank(rank, 100 + rank, rank, waiting=0.5, size=4) for rank in range(ranks)], settings=settings
+    ).run(4)
+
+
+def paced(scene, seconds, *paces):
+    for rank, pace in zip(scene.ranks, paces, strict=True):
+        rank.pace = pace
+    return scene.run(seconds)
+
+
+def test_a_rank_at_seventy_percent_is_slow_and_its_waiters_are_not():
+    opened, closed = paced(paced(node(3), 2, 1, 1 / 0.7, 1), 2, 1, 1, 1).alerts
+    assert (opened.type, closed.rank, closed.cause, closed.severity) == ("slow", 1, "unknown", "info")
+    assert (period(closed), closed.lost_seconds) == ((4, 6), pytest.approx(2 * 0.4 * (1 / 0.7 - 1), rel=0.02))
+
+
+def test_a_lasting_slowdown_pages_and_outlives_a_change_that_all_ranks_share():
+    scene = paced(paced(paced(node(), 40, 1, 1.5), 40, 0.6, 0.9), 2, 0.6, 0.6)
+    assert [(alert.state, alert.severity) for alert in scene.alerts][1:] == [("open", "page"), ("closed", "page")]
+    assert period(scene.closed[0]) == (4, 84)
+
+
+def test_ranks_that_slow_down_together_are_one_alert():
+    (alert,) = paced(paced(node(4), 3, 1, 1.5, 1.5, 1), 2, 1, 1, 1, 1).closed
+    assert alert.ranks == [1, 2]
+
+
+def test_a_rank_with_no_peer_here_is_soon_taken_to_have_changed_its_work():
+    assert [(alert.state, alert.severity) for alert in paced(node(1), 90, 1.5).alerts] == [
+        ("open", "info"),
+        ("closed", "info"),
+    ]
+
+
+@pytest.mark.parametrize("paces", [(2, 2), (0.5, 1.5), (0.6, 1), (1, 1.15)], ids=str)
+def test_changes_that_are_no_slowdown(paces):
+    assert paced(node(), 20, *paces).alerts == []
+
+
+def test_a_brief_slowdown_is_no_fault():
+    assert paced(paced(node(), 1, 1, 2), 3, 1, 1).alerts == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_work_of_random_length_is_no_slowdown(seed):
+    scene, chance = node(), random.Random(seed)
+    for _ in range(300):
+        paced(scene, 0.2, chance.uniform(0.4, 1.6), chance.uniform(0.4, 1.6))
+    assert scene.alerts == []
+
+
+def test_ranks_that_are_bound_to_one_core_are_told_so_once():
+    scene = Scene([FakeRank(rank, 100 + rank, 0, lost=0.5, flags=CONFINED) for rank in range(2)])
+    for lost in (0.5, 0, 0.5, 0):
+        scene.ranks[0].lost = scene.ranks[1].lost = lost
+        scene.run(5)
+    assert [(a.cause, a.ranks, a.evidence.finding, a.severity) for a in scene.closed] == [
+        ("own_job", [0, 1], "crowded", "info")
+    ]
+
+
+def test_a_stall_is_reported_again_only_if_it_is_far_worse():
+    scene = Scene(settings={"event_scoring": False}).run(1)
+    for seconds in (2, 2, 3, 9):
+        scene.ranks[1].asleep, scene.ranks[1].flags = 0.8, BLOCKED
+        scene.run(seconds)
+        scene.ranks[1].asleep = scene.ranks[1].flags = 0
+        scene.run(3)
+    assert [(alert.cause, alert.rank, period(alert)) for alert in scene.closed] == [
+        ("io", 1, (1, 3)),
+        ("io", 1, (17, 26)),
+    ]
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.floats(0, 1, width=32)), max_size=50))
+def test_a_batch_adds_each_computation_to_its_region(rows):
+    contexts = np.array([(10 + row, 0, 0, 0, row % 3, 0) for row in range(6)], CONTEXT)
+    lanes, paces, regions = np.zeros(1, LANE), np.zeros(1, PACE), np.zeros((1, REGIONS), REGION)
+    tables = contexts, np.array(rows, EVENT), np.zeros(0, READING), np.arange(1, 7, dtype=np.int32)
+    note_batch(*tables, lanes, paces, regions, 0, 0, 10**8)
+    for row in range(6):
+        own = [seconds for context, seconds in rows if context == row and row % 3 == COMPUTE]
+        assert regions[0, row + 1][["new_seconds", "new_count"]].item() == pytest.approx((sum(own), len(own)))
