@@ -32,17 +32,19 @@ endef
 demo: .venv/for-demo
 	$(BIN)/rankwatch demo
 
-# The tests that only compute use the time in which the others wait for daemons and jobs.
+# The tests that only compute use the time in which others wait. Those that inject faults have the machine alone.
 COMPUTING := $(addprefix tests/,detect fingerprint fuzz records report training cli/test_fingerprint.py)
+ALONE := $(addprefix tests/,lab node system)
 
 test: lint native
-	$(MAKE) --jobs=2 --output-sync=target --keep-going test-computing test-waiting
+	$(MAKE) --jobs=2 --output-sync=target test-computing test-waiting
+	$(BIN)/pytest -q $(ALONE)
 
 test-computing:
-	nice -n 19 $(BIN)/pytest -q --timeout=800 $(COMPUTING)
+	nice -n 19 $(BIN)/pytest -q --timeout=600 $(COMPUTING)
 
 test-waiting:
-	$(BIN)/pytest -q $(addprefix --ignore=,$(COMPUTING))
+	$(BIN)/pytest -q $(addprefix --ignore=,$(COMPUTING) $(ALONE))
 
 test-long: native long-test-packages
 	$(BIN)/pytest -q -m long

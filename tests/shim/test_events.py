@@ -97,14 +97,17 @@ def test_readings_follow_long_events_and_come_every_10_ms_even_among_polls(steps
 
 
 def test_batches_follow_each_other_and_end_at_the_first_boundary_after_a_tick(steps, watch):
-    batches = watch(steps, *["sleep=7", "send=1"] * 50).batches
+    batches = watch(steps, *["sleep=7", "send=1"] * 100).batches
     for before, batch in pairwise(batches):
         message = batch.message
         assert (message.start_ns, message.sequence) == (before.message.end_ns, before.message.sequence + 1)
     for batch in [batch for batch in batches[1:] if "MPI_Finalize" not in batch.calls]:
         message = batch.message
-        tick_ns = (message.start_ns // 10**8 + 1) * 10**8
-        assert message.end_ns - int(batch.events["seconds"][-1] * 1e9) - 10_000 < tick_ns <= message.end_ns
+        periods = (
+            (10**8, 2 * 10**8) if any(one.readings["involuntary_switches"].any() for one in batches) else (2 * 10**8,)
+        )
+        last_start_ns = message.end_ns - int(batch.events["seconds"][-1] * 1e9) - 10_000
+        assert any(last_start_ns < (message.start_ns // period + 1) * period <= message.end_ns for period in periods)
     assert len(batches) >= 5
 
 

@@ -25,7 +25,7 @@ class JobMetrics:
         self._families: list[GaugeMetricFamily] = []
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._families
+        yield from self._families if self._detector.jobs else ()
 
     def update(self) -> None:
         if not self._detector.jobs:

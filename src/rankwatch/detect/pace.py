@@ -42,6 +42,7 @@ PACE = np.dtype(
         ("slots", "i8"),  # of its regions, none past these is in use
         ("verdicts", "i8"),
         ("noise", "f8"),  # how much it differs from its peers outside spells, as a logarithm
+        ("wobble", "f8"),  # the seconds of its recent spells that came to nothing
         ("spell_took", "f8"),
         ("spell_usual", "f8"),
     ],
@@ -49,11 +50,12 @@ PACE = np.dtype(
 )
 
 _FADING = 0.96
-_LABEL_RATIO, _ALERT_RATIO, _OWN_RATIO, _OTHER_WORK_RATIO = 1.2, 1.3, 1.25, 10.0
+_LABEL_RATIO, _ALERT_RATIO, _OWN_RATIO, _OTHER_WORK_RATIO = 1.2, 1.35, 1.25, 10.0
 _SHIFTED_WORK_RATIO = 0.75  # peers that have become this quick have handed work over
-_MIN_SECONDS, _MIN_LABELS, _STEADY_SHARE, _GAP_SECONDS = 1.5, 3, 0.75, 0.7
+_MIN_SECONDS, _MIN_LABELS, _STEADY_SHARE, _GAP_SECONDS = 1.5, 3, 0.8, 0.7
 _MIN_VERDICTS, _NOISE_MARGIN = 6, 3.0
 _MIN_SHARE = 0.1  # of the time, below which a loss or a preemption does not matter
+_WOBBLE_FADING, _MAX_WOBBLE_SECONDS, _PLAIN_RATIO = 0.995, 4.0, 1.7  # a busy sibling thread costs less than that
 _LONE_SECONDS = 10.0
 _STEP_FADING = 0.5  # seconds a second
 
@@ -145,30 +147,36 @@ def judge(
     """The second half: each lane against the median of its job's. `order` sorts the lanes by job, and then by ratio."""
     first = 0
     while first < len(order):
-        last, callers, compared = first, 0, 0
+        last, callers, compared, wobble = first, 0, 0, 0.0
         while last < len(order) and lanes[order[last]]["job"] == lanes[order[first]]["job"]:
             callers += lanes[order[last]]["events_until_ns"] > 0
             compared += paces[order[last]]["ratio"] > 0
+            wobble += paces[order[last]]["wobble"]
             last += 1
         peers = paces[order[last - 1 - compared // 2]]["ratio"] if compared > 1 else 1.0 * (callers == 1)
         for at in range(first, last):
             index = order[at]
             lane, pace, spell = lanes[index], paces[index], spells[index, SLOW]
-            until = lane["events_until_ns"] * 1e-9
+            until, was_doubtful = lane["events_until_ns"] * 1e-9, spell["state"] == DOUBTFUL
             if pace["span"]:
                 # A task that takes the core also empties its caches, and has its own alert.
                 disturbed = periods[index]["state"] != 0 or pace["preempted"] > _MIN_SHARE * pace["span"]
-                slowdown = _label(pace, spell, 0.0 if disturbed else peers, until)
+                slowdown = _label(
+                    pace, spell, 0.0 if disturbed else peers, until, pace["wobble"] + wobble / max(callers, 1)
+                )
                 accepted = callers == 1 and spell["end"] - spell["start"] > _LONE_SECONDS
                 _learn(regions[index], pace["slots"], 1.0 if accepted else slowdown, spell["state"] == NONE)
                 pace["span"] = pace["preempted"] = 0.0
             if until - spell["end"] > _GAP_SECONDS or now - until > 2 + 5 * lane["step_seconds"]:
                 spell["state"], spell["start"] = NONE, spell["end"]
+            pace["wobble"] *= _WOBBLE_FADING
+            if was_doubtful and spell["state"] == NONE and spell["labels"] > 1:
+                pace["wobble"] += spell["labelled"]
         first = last
 
 
 @kernel()
-def _label(pace: Any, spell: Any, peers: float, until: float) -> float:
+def _label(pace: Any, spell: Any, peers: float, until: float, wobble: float) -> float:
     """Returns the slowdown that must not be learnt. `peers` is 0 if there is nothing to compare with."""
     if not peers or not pace["took"]:
         return 1.0
@@ -190,7 +198,10 @@ def _label(pace: Any, spell: Any, peers: float, until: float) -> float:
     extend(spell, until - pace["span"], until, lost)
     pace["spell_took"] += pace["took"]
     pace["spell_usual"] += pace["usual"]
-    if spell["state"] == DOUBTFUL and spell["labelled"] >= _MIN_SECONDS and spell["labels"] >= _MIN_LABELS:
+    # Where cores often slow down for a moment, as on a shared host, a mild slowdown has to last longer.
+    mild = pace["spell_took"] < _PLAIN_RATIO * (pace["spell_took"] - spell["lost"])
+    enough_seconds = _MIN_SECONDS + (min(wobble, _MAX_WOBBLE_SECONDS) if mild else 0.0)
+    if spell["state"] == DOUBTFUL and spell["labelled"] >= enough_seconds and spell["labels"] >= _MIN_LABELS:
         spell["state"] = CERTAIN if _is_certain(pace, spell) else NONE
         if spell["state"] == NONE:  # the next spell must do better
             pace["noise"] += (math.log(slowdown) - pace["noise"]) / 25

@@ -33,7 +33,7 @@ def _name_site(region: Region, alert: Alert) -> str | None:
             file = Path(region.path).stat()
             if file.st_mtime <= alert.start and (os.geteuid() in (0, file.st_uid) or file.st_uid == 0):
                 # A return address is that of the line after the call.
-                return _look_up(region.path, region.offset - 1, alert.uid or file.st_uid)
+                return _look_up(region.path, max(region.offset - 1, 0), alert.uid or file.st_uid)
     return None
 
 

@@ -1,7 +1,11 @@
 """Everything that detection is told. A trace is these, in the order in which they came."""
 
+from typing import Annotated
+
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+_Nanoseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 STARVED = 1  # runnable, yet it has not run since the sample before
 BLOCKED = 2  # in the kernel, waiting for a disk
@@ -32,9 +36,9 @@ class Received(Struct, frozen=True, tag="batch", gc=False):
 class Tick(Struct, frozen=True, tag="tick"):
     """The clocks, and the `schedstat` of the watched threads."""
 
-    now_ns: int
-    unix_ns: int
-    own_cpu_ns: int  # the daemon's, cumulative
+    now_ns: _Nanoseconds
+    unix_ns: _Nanoseconds
+    own_cpu_ns: _Nanoseconds  # the daemon's, cumulative
     samples: bytes = b""  # SAMPLE rows
 
     def __post_init__(self) -> None:

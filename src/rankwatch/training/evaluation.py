@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from joblib import delayed
 from msgspec import Struct
 from msgspec.structs import asdict
 
@@ -15,8 +14,8 @@ from rankwatch.records.errors import RankwatchError
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.trace import read_trace
 from rankwatch.records.truth import Injection, read_truth
-from rankwatch.training.fitting import in_parallel
 from rankwatch.training.matching import match, reports_of, without_crowding
+from rankwatch.training.parallel import in_parallel
 from rankwatch.training.replay import Replay
 from rankwatch.training.scores import RunResult, Score, WindowCounts, score
 
@@ -33,7 +32,7 @@ class Evaluation(Struct, frozen=True):
 
 
 def judge_runs(runs: Sequence[Path], model: Model, **changes: Any) -> list[RunResult]:
-    return in_parallel([delayed(judge_run)(run, model, **changes) for run in runs])
+    return list(in_parallel(lambda run: judge_run(run, model, **changes), runs))
 
 
 def judge_run(run: Path, model: Model, **changes: Any) -> RunResult:

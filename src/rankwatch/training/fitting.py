@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from joblib import Parallel, delayed
+from numpy.typing import NDArray
 
 from rankwatch.detect.histograms import Baseline
 from rankwatch.detect.jobs import Job
@@ -17,6 +17,7 @@ from rankwatch.records.wire import Batch
 from rankwatch.training.fault_types import Witness, fit_fault_types
 from rankwatch.training.labelling import training_sets
 from rankwatch.training.paper_models import fit_final_model
+from rankwatch.training.parallel import in_parallel
 from rankwatch.training.replay import Replay
 
 MAX_SAMPLED_APPLICATIONS = 16
@@ -53,26 +54,20 @@ def fit_model(runs: Sequence[Path], base: Model, recipe: Recipe | None) -> Model
     groups = by_application(worth_learning(runs))
     if any(SAMPLED in name for name in groups):  # those that are no longer sampled make way
         base = replace(base, applications={name: one for name, one in base.applications.items() if SAMPLED not in name})
-    fitted = in_parallel([delayed(learn_application)(name, group, recipe) for name, group in groups.items()])
+    fitted = list(in_parallel(lambda name: learn_application(name, groups[name], recipe), list(groups)))
     examples = {**base.examples, **{application.name: found for application, found in fitted if found}}
     applications = {**base.applications, **{application.name: application for application, _ in fitted if recipe}}
     fault_types = fit_fault_types([example for name in sorted(examples) for example in examples[name]])
     return Model(fault_types, "", applications, examples)
 
 
-def in_parallel(tasks: list[Any]) -> list[Any]:
-    """A worker takes seconds to start, which a few tasks do not repay."""
-    return list(Parallel(n_jobs=-1 if len(tasks) > 4 else 1)(tasks))
-
-
 def learn_application(name: str, runs: list[Path], recipe: Recipe | None) -> tuple[Application, list[Example]]:
     baseline, examples, counters = Baseline(), [], set[tuple[str, ...]]()
-    for run in runs:
-        found, jobs = _study(run)
+    for found, jobs in in_parallel(_study, runs):
         examples += found
-        counters.update(jobs.values())
-        for job in jobs:
-            baseline.add(job.baseline.learnt())
+        for learnt, names in jobs:
+            baseline.add(learnt)
+            counters.add(names)
     if len(counters) != 1:
         raise RankwatchError(
             f"the runs of {name} must all count the same, and they have the counters {sorted(counters)}"
@@ -84,8 +79,8 @@ def learn_application(name: str, runs: list[Path], recipe: Recipe | None) -> tup
     return application, examples
 
 
-def _study(run: Path) -> tuple[list[Example], dict[Job, tuple[str, ...]]]:
-    """A run's faults as examples, and its jobs, with their learnt baselines and the names of their counters."""
+def _study(run: Path) -> tuple[list[Example], list[tuple[NDArray[Any], tuple[str, ...]]]]:
+    """A run's faults as examples, and each job's learnt baseline, with the names of its counters."""
     witness, jobs = Witness(), dict[Job, tuple[str, ...]]()
 
     def note(job: Job, batch: Batch, _scores: object) -> None:
@@ -93,4 +88,5 @@ def _study(run: Path) -> tuple[list[Example], dict[Job, tuple[str, ...]]]:
 
     replay = Replay(run, Model(witness), method="default")
     replay.detector.on_scored = note
-    return witness.examples(list(replay), read_truth(run).faults), jobs
+    examples = witness.examples(list(replay), read_truth(run).faults)
+    return examples, [(job.baseline.learnt(), names) for job, names in jobs.items()]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ from rankwatch.records.trace import read_trace
 from rankwatch.records.truth import read_truth
 from rankwatch.records.wire import MalformedBatchError, decode_batch
 from rankwatch.training.densities import abnormality, fit_densities
+from rankwatch.training.parallel import in_parallel
 
 HISTORY_EVENTS = 5
 
@@ -58,14 +58,15 @@ def with_history(values: NDArray[np.float32], picks: NDArray[np.int64]) -> NDArr
 
 def training_sets(runs: Sequence[Path], counters: tuple[str, ...], threshold_rule: str) -> TrainingSets:
     """Runs are read again rather than kept, so that memory does not grow with their number."""
-    chance, read = np.random.default_rng(0), lru_cache(maxsize=4)(lambda run: _read_events(run, counters))
+    seeds = np.random.SeedSequence(0)
 
     def sample(total: int, choose: Callable[[Events], NDArray[np.bool_]]) -> Events:
-        parts = []
-        for events in map(read, runs):
+        def of_run(task: tuple[Path, np.random.SeedSequence]) -> Events:
+            events, chance = _read_events(task[0], counters), np.random.default_rng(task[1])
             picks = chance.permutation(np.flatnonzero(choose(events)))[: total // len(runs) + 1]
-            parts.append(Events(events.contexts[picks], with_history(events.values, picks), events.labels[picks]))
-        return _joined(parts)
+            return Events(events.contexts[picks], with_history(events.values, picks), events.labels[picks])
+
+        return _joined(list(in_parallel(of_run, list(zip(runs, seeds.spawn(len(runs)), strict=True)))))
 
     clean = sample(_CLEAN_EVENTS, lambda events: events.labels == NO_FAULT)
     if not len(clean.labels):
@@ -77,7 +78,8 @@ def training_sets(runs: Sequence[Path], counters: tuple[str, ...], threshold_rul
         return abnormality(densities, context_numbers(ids, events.contexts), events.values)
 
     if threshold_rule == "paper":
-        highest = max(scored(events)[events.labels == NO_FAULT].max(initial=0) for events in map(read, runs))
+        each = (_read_events(run, counters) for run in runs)
+        highest = max(scored(events)[events.labels == NO_FAULT].max(initial=0) for events in each)
         threshold = highest + 3 * scored(clean).std()
     else:  # One stray preemption would lift the maximum above every fault.
         threshold = np.quantile(scored(clean), _ROBUST_QUANTILE)
