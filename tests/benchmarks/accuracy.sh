@@ -9,7 +9,7 @@ set -- -o "$output" --name "$name" --seed "$(printf %s "$part$name" | cksum | cu
 
 case $part in
 training) rankwatch campaign --faults training --runs 1 --faults-per-run 18 --gap 1 --clean-runs 1 --clean-seconds 8 "$@" ;;
-known | unknown) rankwatch campaign --faults "$part" --runs 1 --faults-per-run 30 --gap 2 "$@" ;;
+known | unknown) rankwatch campaign --faults "$part" --runs 1 --faults-per-run 30 --gap "${GAP:-2}" "$@" ;;
 thread) rankwatch campaign --faults known,unknown --inject thread --runs 1 --faults-per-run 12 --gap 2 "$@" ;;
 clean) rankwatch campaign --runs 0 --clean-runs "${CLEAN_RUNS:-12}" --clean-seconds 30 "$@" ;;
 programs)

@@ -114,7 +114,7 @@ def test_a_node_is_installed_upgraded_under_a_job_and_removed(node, wheels, habi
         assert node.output("realpath", f"/proc/{node.show('rankwatch-helper', 'MainPID')}/exe").startswith(
             release(node)
         )
-        assert earlier["id"] in node.output("/opt/rankwatch/bin/rankwatch", "status", "--json")
+        assert earlier["id"] in node.output("/opt/rankwatch/bin/rankwatch", "job", earlier["job_id"], "--json")
 
         node.output(INSTALL, "--remove")
         assert node.show("job", "MainPID") == str(job)

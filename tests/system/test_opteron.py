@@ -18,7 +18,8 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(2 * PATIENCE_SECONDS)]
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
     """With a cache of its own, so that the kernels are compiled on the Opteron."""
-    return job_environment(NUMBA_CACHE_DIR=tmp_path_factory.mktemp("kernels"))
+    # The daemon must not start anew after compiling, which would leave the emulator.
+    return job_environment(NUMBA_CACHE_DIR=tmp_path_factory.mktemp("kernels"), RANKWATCH_COMPILED="..")
 
 
 def test_the_emulator_refuses_an_instruction_that_the_opteron_lacks(tmp_path):
