@@ -19,7 +19,7 @@ def measure(folder, options):
     os.sched_setaffinity(0, sorted(allowed := os.sched_getaffinity(0))[:2])  # the daemon must share the ranks' cores
     try:
         with running_daemon(folder / "daemon") as daemon, zmq.Context() as context:
-            for name, command in ({"LAMMPS": lammps(600)} | options.app).items():
+            for name, command in ({"LAMMPS": lammps(330)} | options.app).items():
                 yield from _compare(name, OPEN_MPI.launch(*command), folder, context, options.pairs)
             assert daemon.metric("rankwatch_jobs_ended_total")
     finally:

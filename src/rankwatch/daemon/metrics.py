@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import select
+import socket
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -110,8 +112,12 @@ class MetricsServer:
             raise RankwatchError(
                 f"cannot serve metrics on {host}:{port}: {error.strerror}; choose another --metrics"
             ) from None
+        # The server would wake twice a second to see whether it should stop.
+        (request := select.poll()).register(self._server)
+        self._server.service_actions = request.poll  # type: ignore[method-assign, assignment]
         self.address = f"{host}:{self._server.server_port}"
 
     def close(self) -> None:
+        self._server.socket.shutdown(socket.SHUT_RDWR)  # which wakes it
         self._server.shutdown()
         self._server.server_close()
