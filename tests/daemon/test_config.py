@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 from rankwatch.daemon.config import Config, load_config
+from rankwatch.daemon.reconfiguring import LIVE_KEYS
 from rankwatch.records.errors import RankwatchError
 from rigs.service import FIXTURES, ROOT
 
@@ -20,6 +23,12 @@ def test_the_example_shows_every_key_with_its_default(tmp_path):
     assert all(getattr(load_config(tmp_path / "c", {}), key) for key in examples)
     (tmp_path / "c").write_text("\n".join(settings[key] for key in settings.keys() - examples))
     assert load_config(tmp_path / "c", {}) == load_config(ROOT / "deploy/rankwatch.toml", {}) == load_config(None, {})
+
+
+def test_the_example_marks_exactly_the_keys_that_a_reload_applies():
+    paragraphs = (ROOT / "deploy/rankwatch.toml").read_text().split("\n\n")
+    marked = [key for text in paragraphs if "(live)" in text for key in re.findall(r"^#(\w+) =", text, re.MULTILINE)]
+    assert sorted(marked) == sorted(LIVE_KEYS)
 
 
 def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):

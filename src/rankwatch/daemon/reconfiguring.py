@@ -15,6 +15,8 @@ from rankwatch.records.errors import RankwatchError
 LIVE_KEYS = (
     "min_lost_seconds",
     "page_lost_seconds",
+    "slow_page_seconds",
+    "hang_page_seconds",
     "max_gap_seconds",
     "ignored_names",
     "ignored_uids",
