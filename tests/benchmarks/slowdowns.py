@@ -9,6 +9,7 @@ import argparse
 import shlex
 import tempfile
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 from rankwatch.records.text import aligned, describe
@@ -16,36 +17,70 @@ from rigs import slowdowns
 from rigs.slowdowns import ON_ONE_CORE, PINNED, THREADS, THREADS_ON_ONE_CORE, UNPINNED, hog, staged
 
 SETTLE_SECONDS = 3.5
+PARTS = ["pinned", "unpinned", "crowded", "threads", "slow_node", "slower", "longer", "lasting"]
 
 
-def record_trial(folder, number, command, threaded, hindrance):
-    rank = number // 2 % 2
-    with hog(rank, 3) as early, staged([*PINNED, *command], folder / "pinned", hindrance, 0) as stage:
-        with stage.expecting("from the start", rest=SETTLE_SECONDS, cause="external", rank=rank, culprit=early.pid):
-            early.wait()
-        stage.slow(1 - rank)
-        stage.hit("two at once", [0, 1])
-        for _ in range(2):
-            stage.hit("bursts", [rank], 0.7)
-        stage.throttle()
-        stage.hang(rank, ("spin", "sleep")[number % 2])
-        stage.stall(1 - rank)
-    with staged([*UNPINNED, *command], folder / "unpinned", hindrance, 2) as stage:
-        stage.hit("unpinned", [rank])
-        stage.deadlock()
-    crowded = [*ON_ONE_CORE, *command] if number % 2 else [*THREADS_ON_ONE_CORE, *threaded]
-    with staged(crowded, folder / "crowded", hindrance, 0) as stage:
-        stage.crowded(3 if number % 2 else 6)
-    with staged([*THREADS, *threaded], folder / "threads", hindrance, SETTLE_SECONDS) as stage:
-        stage.hit("OpenMP worker", [0], cpu=1, rest=0.3)
-    with staged([*PINNED, *command], folder / "slow-node", hindrance, 0) as stage:
-        stage.slow_node(rank)
+@dataclass
+class Trial:
+    """Each method named in PARTS is one run of the application."""
+
+    number: int
+    command: list[str]
+    threaded: list[str]
+    hindrance: Path
+
+    @property
+    def rank(self):
+        return self.number // 2 % 2
+
+    def pinned(self, record):
+        rank = self.rank
+        with hog(rank, 3) as early, staged([*PINNED, *self.command], record, self.hindrance, 0) as stage:
+            with stage.expecting("from the start", rest=SETTLE_SECONDS, cause="external", rank=rank, culprit=early.pid):
+                early.wait()
+            stage.slow(1 - rank)
+            stage.hit("two at once", [0, 1])
+            for _ in range(2):
+                stage.hit("bursts", [rank], 0.7)
+            stage.throttle()
+            stage.hang(rank, ("spin", "sleep")[self.number % 2])
+            stage.stall(1 - rank)
+
+    def unpinned(self, record):
+        with staged([*UNPINNED, *self.command], record, self.hindrance, 2) as stage:
+            stage.hit("unpinned", [self.rank])
+            stage.deadlock()
+
+    def crowded(self, record):
+        command = [*ON_ONE_CORE, *self.command] if self.number % 2 else [*THREADS_ON_ONE_CORE, *self.threaded]
+        with staged(command, record, self.hindrance, 0) as stage:
+            stage.crowded(3 if self.number % 2 else 6)
+
+    def threads(self, record):
+        with staged([*THREADS, *self.threaded], record, self.hindrance, SETTLE_SECONDS) as stage:
+            stage.hit("OpenMP worker", [0], cpu=1, rest=0.3)
+
+    def slow_node(self, record):
+        with staged([*PINNED, *self.command], record, self.hindrance, 0) as stage:
+            stage.slow_node(self.rank)
+
+    def slower(self, record):
+        with staged([*PINNED, *self.command], record, self.hindrance, 5) as stage:
+            stage.slow(self.rank, speed=0.5, case="half speed")
+
+    def longer(self, record):
+        with staged([*PINNED, *self.command], record, self.hindrance, 5) as stage:
+            stage.slow(self.rank, seconds=5, case="slow for 5 s")
+
+    def lasting(self, record):
+        with staged([*PINNED, *self.command], record, self.hindrance, SETTLE_SECONDS) as stage:
+            stage.hit("two minutes", [0, 1], 120)
 
 
 def score(folder):
     delays, strays = defaultdict(list), []
     for record in sorted(path.parent for path in folder.rglob(slowdowns.EXPECTED)):
-        if record.name == "slow-node":
+        if record.name == "slow_node":
             delays["slow node"].append(0 if slowdowns.rule_names_the_slow_node(record) else None)
             strays += [f"{record.relative_to(folder)}: missed"] if delays["slow node"][-1] is None else []
             continue
@@ -65,6 +100,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:-1])
     for flag in ("--app", "--threaded"):
         parser.add_argument(flag, type=lambda text: text.split("=", 1), action="append", default=[])
     options = parser.parse_args()
@@ -73,8 +109,9 @@ def main():
         for number in range(options.trials if options.app else 0):
             name, command = options.app[number % len(options.app)]
             threaded = shlex.split(options.threaded[number // 2 % len(options.threaded)][1])
-            if not (folder := options.folder / f"{number:02}-{name}").exists():
-                record_trial(folder, number, shlex.split(command), threaded, hindrance)
+            for part in options.parts:
+                if not (record := options.folder / f"{number:02}-{name}" / part).exists():
+                    getattr(Trial(number, shlex.split(command), threaded, hindrance), part)(record)
     score(options.folder)
 
 

@@ -1,6 +1,6 @@
 /* Preloaded into a real application, it hinders a rank's own thread on request. Open MPI only.
  *
- * A request is a file "KIND SECONDS", named after the pid in HINDRANCE_FOLDER, and then SIGRTMIN + 3. */
+ * A request is a file "KIND SECONDS SPEED", named after the pid in HINDRANCE_FOLDER, and then SIGRTMIN + 3. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <execinfo.h>
@@ -14,10 +14,9 @@
 #include <unistd.h>
 
 #define PERIOD 2e-3
-#define SLOW_SHARE 0.3
 
 static char kind[16];
-static double seconds, until;
+static double seconds, speed, until;
 static timer_t timer;
 
 static double now(void)
@@ -64,7 +63,7 @@ static void on_tick(int number)
     (void)number;
     double start = now();
     if (strcmp(kind, "slow") == 0) {
-        while (now() < start + SLOW_SHARE * PERIOD)
+        while (now() < start + (1 - speed) * PERIOD)
             continue;
         if (start > until)
             tick_every(0);
@@ -87,7 +86,7 @@ static void on_request(int number)
     snprintf(text, sizeof text, "%s/%d", getenv("HINDRANCE_FOLDER"), getpid());
     int file = open(text, O_RDONLY);
     memset(text, 0, sizeof text);
-    if (read(file, text, 64) > 0 && sscanf(text, "%15s %lf", kind, &seconds) == 2) {
+    if (read(file, text, 64) > 0 && sscanf(text, "%15s %lf %lf", kind, &seconds, &speed) == 3) {
         struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = number + 1, ._sigev_un._tid = getpid()};
         timer_create(CLOCK_MONOTONIC, &event, &timer);
         until = now() + seconds;

@@ -41,8 +41,8 @@ class Stage:
     def __init__(self, folder, pids):
         self.folder, self.pids, self.expected = folder, pids, []
 
-    def ask(self, rank, kind, seconds):
-        (self.folder / str(self.pids[rank])).write_text(f"{kind} {seconds}")
+    def ask(self, rank, kind, seconds, speed=0.7):
+        (self.folder / str(self.pids[rank])).write_text(f"{kind} {seconds} {speed}")
         os.kill(self.pids[rank], signal.SIGRTMIN + 3)
 
     @contextmanager
@@ -52,9 +52,9 @@ class Stage:
         self.expected.append({"case": case, "start": start, "end": time.time(), "alert": alert})
         time.sleep(rest)
 
-    def slow(self, rank, seconds=2):
-        with self.expecting("slow", type="slow", rank=rank):
-            self.ask(rank, "slow", seconds)
+    def slow(self, rank, seconds=2, speed=0.7, case="slow"):
+        with self.expecting(case, type="slow", rank=rank):
+            self.ask(rank, "slow", seconds, speed)
             time.sleep(seconds)
 
     def slow_node(self, rank, seconds=6):

@@ -10,10 +10,10 @@ from rankwatch.detect.detector import Detector
 from rankwatch.detect.jobs import Job
 from rankwatch.detect.lanes import Lanes
 
-MAX_JOBS, MAX_REGIONS_A_JOB = 8, 4
+MAX_JOBS, MAX_REGIONS_A_JOB = 8, 8
 
 _SEEN = 10  # verdicts, before a region's time is settled
-_MAIN_SHARE = 0.03
+_MAIN_SHARE = 0.005  # a load balancer evens out the largest regions, so that only the lesser ones show a slow node
 _LABELS = ["job_id", "step"]
 
 
