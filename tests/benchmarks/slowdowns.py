@@ -17,7 +17,7 @@ from rigs import slowdowns
 from rigs.slowdowns import ON_ONE_CORE, PINNED, THREADS, THREADS_ON_ONE_CORE, UNPINNED, hog, staged
 
 SETTLE_SECONDS = 3.5
-PARTS = ["pinned", "unpinned", "crowded", "threads", "slow_node", "slower", "longer", "lasting"]
+PARTS = ["pinned", "unpinned", "crowded", "threads", "slow_node", "slow", "slower", "longer", "lasting"]
 
 
 @dataclass
@@ -38,7 +38,6 @@ class Trial:
         with hog(rank, 3) as early, staged([*PINNED, *self.command], record, self.hindrance, 0) as stage:
             with stage.expecting("from the start", rest=SETTLE_SECONDS, cause="external", rank=rank, culprit=early.pid):
                 early.wait()
-            stage.slow(1 - rank)
             stage.hit("two at once", [0, 1])
             for _ in range(2):
                 stage.hit("bursts", [rank], 0.7)
@@ -64,13 +63,15 @@ class Trial:
         with staged([*PINNED, *self.command], record, self.hindrance, 0) as stage:
             stage.slow_node(self.rank)
 
-    def slower(self, record):
+    def slow(self, record, seconds=2, speed=0.7):
         with staged([*PINNED, *self.command], record, self.hindrance, 5) as stage:
-            stage.slow(self.rank, speed=0.5, case="half speed")
+            stage.slow(self.rank, seconds, speed, f"{speed:.0%} of its speed for {seconds} s")
+
+    def slower(self, record):
+        self.slow(record, speed=0.5)
 
     def longer(self, record):
-        with staged([*PINNED, *self.command], record, self.hindrance, 5) as stage:
-            stage.slow(self.rank, seconds=5, case="slow for 5 s")
+        self.slow(record, seconds=5)
 
     def lasting(self, record):
         with staged([*PINNED, *self.command], record, self.hindrance, SETTLE_SECONDS) as stage:

@@ -56,6 +56,7 @@ _MIN_SECONDS, _MIN_LABELS, _STEADY_SHARE, _GAP_SECONDS = 1.5, 3, 0.8, 0.7
 _MIN_VERDICTS, _NOISE_MARGIN = 6, 3.0
 _MIN_SHARE = 0.1  # of the time, below which a loss or a preemption does not matter
 _WOBBLE_FADING, _MAX_WOBBLE_SECONDS, _PLAIN_RATIO = 0.995, 4.0, 1.7  # a busy sibling thread costs less than that
+_WOBBLE_A_NOISE = 20.0  # seconds; noise foretells spells before the first has been seen
 _LONE_SECONDS = 10.0
 _STEP_FADING = 0.5  # seconds a second
 
@@ -151,7 +152,7 @@ def judge(
         while last < len(order) and lanes[order[last]]["job"] == lanes[order[first]]["job"]:
             callers += lanes[order[last]]["events_until_ns"] > 0
             compared += paces[order[last]]["ratio"] > 0
-            wobble += paces[order[last]]["wobble"]
+            wobble += paces[order[last]]["wobble"] + _WOBBLE_A_NOISE * paces[order[last]]["noise"]
             last += 1
         peers = paces[order[last - 1 - compared // 2]]["ratio"] if compared > 1 else 1.0 * (callers == 1)
         for at in range(first, last):
