@@ -9,15 +9,15 @@ set -- -o "$output" --name "$name" --seed "$(printf %s "$part$name" | cksum | cu
 
 case $part in
 training) rankwatch campaign --faults training --runs 1 --faults-per-run 18 --gap 1 --clean-runs 1 --clean-seconds 8 "$@" ;;
-known | unknown) rankwatch campaign --faults "$part" --runs 1 --faults-per-run 30 --gap "${GAP:-2}" "$@" ;;
-thread) rankwatch campaign --faults known,unknown --inject thread --runs 1 --faults-per-run 12 --gap 2 "$@" ;;
+known | unknown) rankwatch campaign --faults "$part" --runs 1 --faults-per-run 30 --gap 1 "$@" ;;
+thread) rankwatch campaign --faults known,unknown --inject thread --runs 1 --faults-per-run 12 --gap 1 "$@" ;;
 clean) rankwatch campaign --runs 0 --clean-runs "${CLEAN_RUNS:-12}" --clean-seconds 30 "$@" ;;
 programs)
     seq 1 6000000 >numbers.txt
     seq 1 4000 | sed 's/.*/subroutine f&(a, n)\nreal a(n)\na = cshift(a, &) * sum(a)\nend/' >many.f90
     echo 'with recursive n(i) as (select 1 union select random() from n) select count(*) from n;' >distinct.sql
     truncate -s 50G zeros
-    rankwatch campaign --runs 1 --faults-per-run 12 --gap 2 \
+    rankwatch campaign --runs 1 --faults-per-run 12 --gap 1 \
         --program 'cpu:lua5.4 -e "local x = 0 while true do x = x + math.sin(x) end"' \
         --program 'cpu:ruby -e "n = 0; n += 1 while true"' \
         --program 'cpu:openssl enc -aes-256-cbc -pbkdf2 -k key -in /dev/zero' \

@@ -71,7 +71,7 @@ class Trial:
         self.slow(record, speed=0.5)
 
     def longer(self, record):
-        self.slow(record, seconds=5)
+        self.slow(record, seconds=8)
 
     def lasting(self, record):
         with staged([*PINNED, *self.command], record, self.hindrance, SETTLE_SECONDS) as stage:

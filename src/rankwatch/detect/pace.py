@@ -54,6 +54,7 @@ _LABEL_RATIO, _ALERT_RATIO, _OWN_RATIO, _OTHER_WORK_RATIO = 1.2, 1.35, 1.25, 10.
 _SHIFTED_WORK_RATIO = 0.75  # peers that have become this quick have handed work over
 _MIN_SECONDS, _MIN_LABELS, _STEADY_SHARE, _GAP_SECONDS = 1.5, 3, 0.8, 0.7
 _MIN_VERDICTS, _NOISE_MARGIN = 6, 3.0
+_EASING_SECONDS, _PATIENCE_SECONDS = 2.5, 8.0
 _MIN_SHARE = 0.1  # of the time, below which a loss or a preemption does not matter
 _WOBBLE_FADING, _MAX_WOBBLE_SECONDS, _PLAIN_RATIO = 0.995, 4.0, 1.7  # a busy sibling thread costs less than that
 _WOBBLE_A_NOISE = 20.0  # seconds; noise foretells spells before the first has been seen
@@ -203,20 +204,25 @@ def _label(pace: Any, spell: Any, peers: float, until: float, wobble: float) -> 
     mild = pace["spell_took"] < _PLAIN_RATIO * (pace["spell_took"] - spell["lost"])
     enough_seconds = _MIN_SECONDS + (min(wobble, _MAX_WOBBLE_SECONDS) if mild else 0.0)
     if spell["state"] == DOUBTFUL and spell["labelled"] >= enough_seconds and spell["labels"] >= _MIN_LABELS:
-        spell["state"] = CERTAIN if _is_certain(pace, spell) else NONE
-        if spell["state"] == NONE:  # the next spell must do better
+        if _is_certain(pace, spell):
+            spell["state"] = CERTAIN
+        elif spell["labelled"] >= _PATIENCE_SECONDS:  # it is learnt, and the next spell must do better
+            spell["state"] = NONE
             pace["noise"] += (math.log(slowdown) - pace["noise"]) / 25
     return min(slowdown, float(pace["ratio"])) if doubtful else slowdown
 
 
 @kernel()
 def _is_certain(pace: Any, spell: Any) -> bool:
+    """Noise averages out, so a long spell needs less of a margin."""
+    ease = min(max(spell["labelled"] - _MIN_SECONDS, 0.0) / _EASING_SECONDS, 1.0)
+    margin = _NOISE_MARGIN * pace["noise"] * math.sqrt(_MIN_SECONDS / spell["labelled"])
     against_itself = float(pace["spell_took"] / pace["spell_usual"])
     against_peers = float(pace["spell_took"] / (pace["spell_took"] - spell["lost"]))
     return (
-        bool(spell["labelled"] >= _STEADY_SHARE * (spell["end"] - spell["start"]))
-        and against_itself >= _OWN_RATIO
-        and against_peers >= max(_ALERT_RATIO, math.exp(_NOISE_MARGIN * pace["noise"]))
+        bool(spell["labelled"] >= (_STEADY_SHARE - 0.1 * ease) * (spell["end"] - spell["start"]))
+        and against_itself >= _OWN_RATIO - 0.05 * ease
+        and against_peers >= max(_ALERT_RATIO - 0.05 * ease, math.exp(margin))
     )
 
 
