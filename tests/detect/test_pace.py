@@ -50,9 +50,22 @@ def test_a_rank_with_no_peer_here_is_soon_taken_to_have_changed_its_work():
     ]
 
 
-@pytest.mark.parametrize("paces", [(2, 2), (0.5, 1.5), (0.6, 1), (1, 1.15)], ids=str)
+@pytest.mark.parametrize("paces", [(2, 2), (0.5, 1.5), (0.6, 1), (1, 1.15), (1, 1.25)], ids=str)
 def test_changes_that_are_no_slowdown(paces):
     assert paced(node(), 20, *paces).alerts == []
+
+
+@pytest.mark.parametrize(("seconds", "alerts"), [(2, 0), (6, 1)])
+def test_a_slowdown_that_is_in_doubt_at_first_is_found_if_it_lasts(seconds, alerts):
+    assert len(paced(paced(node(), seconds, 1, 1.32), 2, 1, 1).closed) == alerts
+
+
+@pytest.mark.parametrize(("seconds", "pace", "alerts"), [(2, 1.45, 0), (6, 1.45, 1), (2, 2, 1)])
+def test_where_ranks_are_unsteady_a_mild_slowdown_has_to_last_longer(seconds, pace, alerts):
+    scene = node()
+    for _ in range(15):
+        paced(paced(scene, 0.2, 1.06, 0.94), 0.2, 0.94, 1.06)
+    assert len(paced(paced(scene, seconds, 1, pace), 2, 1, 1).closed) == alerts
 
 
 def test_a_brief_slowdown_is_no_fault():
