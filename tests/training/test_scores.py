@@ -42,6 +42,13 @@ def test_stray_alerts_count_against_the_score():
     assert (scored.clean_alerts.per_hour, scored.clean_pages.count, scored.median_delay_seconds) == (1, 0, 0.4)
 
 
+def test_an_alert_over_several_faults_counts_once():
+    faults = [replace(FAULT, start=FAULT.start + later, end=FAULT.end + later) for later in (0, 2, 4)]
+    long_one = replace(ALERT, id="long", rank=0, ranks=[0], cpu=0, end=ALERT.end + 4)
+    right = score([result(ALERT, long_one, faults=faults)]).alerts_right
+    assert (right.count, right.of) == (1, 2)
+
+
 def test_intervals_match_the_textbook():
     assert str(share([True] * 9 + [False])) == "9/10 90.0% [60-98]"
     assert rate(0, hours=1).high == 3.0

@@ -108,8 +108,6 @@ def score(runs: Sequence[RunResult]) -> Score:
     """A fault that outlived its job counts for nothing, and nor do the alerts on it."""
     outcomes = [outcome for run in runs for outcome in run.outcomes if outcome.fault.whole]
     clean = [run for run in runs if not run.outcomes]
-    verdicts = [outcome.found and report is outcome.report for outcome in outcomes for report in outcome.reports]
-    verdicts += [False for run in runs if run.outcomes for _ in run.strays]
     delays = [delay for outcome in outcomes if (delay := outcome.delay_seconds) is not None]
     clean_alerts = [report.alert for run in clean for report in run.reports]
     clean_hours = sum(run.watched_seconds for run in clean) / 3600
@@ -120,7 +118,7 @@ def score(runs: Sequence[RunResult]) -> Score:
         right_type=share(outcome.right_type for outcome in outcomes),
         right_culprit=share(outcome.right_culprit for outcome in outcomes),
         one_alert=share(len(outcome.reports) == 1 for outcome in outcomes),
-        alerts_right=share(verdicts),
+        alerts_right=share(right for run in runs if run.outcomes for right in _alerts_right(run)),
         clean_runs_with_alert=share(run.reports for run in clean),
         clean_alerts=rate(len(clean_alerts), clean_hours),
         clean_pages=rate(sum(alert.severity == "page" for alert in clean_alerts), clean_hours),
@@ -131,6 +129,15 @@ def score(runs: Sequence[RunResult]) -> Score:
         unknown_type=share(outcome.report.alert.type == "unknown" for outcome in outcomes if outcome.report),
         calibration=list(_calibration(outcomes)),
     )
+
+
+def _alerts_right(run: RunResult) -> Iterator[bool]:
+    """An alert counts once, however many faults it overlaps."""
+    for report in run.reports:
+        overlapped = [outcome for outcome in run.outcomes if report in outcome.reports]
+        whole = [outcome for outcome in overlapped if outcome.fault.whole]
+        if whole or not overlapped:
+            yield any(outcome.found and outcome.report is report for outcome in whole)
 
 
 def _calibration(outcomes: list[Outcome]) -> Iterator[Calibration]:
