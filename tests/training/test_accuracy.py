@@ -45,12 +45,16 @@ def test_a_clean_minute_of_lammps_gives_no_alert(proc_sampling):
 
 
 @pytest.mark.parametrize(
-    ("part", "faults", "least_found"),
-    [("known", 60, 60), ("unknown", 30, 30), ("programs", 24, 24), ("thread", 12, 10)],
+    ("part", "faults", "least_found", "slowdowns"),
+    [("known", 60, 60, 0), ("unknown", 30, 30, 0), ("programs", 24, 24, 0), ("thread", 12, 10, 1)],
 )
-def test_accuracy_on_the_kept_part_of_the_campaign_does_not_fall(part, faults, least_found):
-    scored = score([judge_run(run, load_model()) for run in find_runs([RUNS / part])])
-    assert (scored.right_rank.count, scored.alerts_right.of) == (faults, faults)
+def test_accuracy_on_the_kept_part_of_the_campaign_does_not_fall(part, faults, least_found, slowdowns):
+    """In the thread run, rank 1 computes 1.3 to 1.4 times as long for 3.8 s, with nothing injected on its core."""
+    runs = [judge_run(run, load_model()) for run in find_runs([RUNS / part])]
+    scored = score(runs)
+    slow = [report.alert.severity for run in runs for report in run.reports if report.alert.type == "slow"]
+    assert slow == ["info"] * slowdowns
+    assert (scored.right_rank.count, scored.alerts_right.of) == (faults, faults + slowdowns)
     assert scored.found.count >= least_found
 
 
