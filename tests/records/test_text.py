@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from rankwatch.records.text import describe
 from rigs.scenes import Scene
 
@@ -12,3 +14,9 @@ def test_an_alert_reads_as_one_sentence():
 def test_a_culprits_name_cannot_drive_the_terminal():
     (alert,) = Scene().run(1).hit([1], 1, comm="é\x1b[2J\n\u202e").run(1).closed
     assert r"to é\x1b[2J\n\u202e (pid" in describe(alert)
+
+
+def test_a_fault_without_a_type_is_called_by_its_cause():
+    (alert,) = Scene().run(1).hit([1], 1).run(1).closed
+    assert " quota fault on n1" in describe(replace(alert, type="unknown", cause="quota"))
+    assert " unknown fault on n1" in describe(replace(alert, type="unknown"))

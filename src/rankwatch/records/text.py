@@ -95,7 +95,8 @@ def describe(alert: Alert) -> str:
     taker = _FINDING_PHRASES.get(alert.evidence.finding if alert.evidence else "", "an unidentified task")
     if culprit := alert.culprit:
         taker = f"{_CAUSE_PHRASES.get(alert.cause, '')}{culprit.comm} (pid {culprit.pid}, uid {culprit.uid})"
+    kind = alert.cause if alert.type == "unknown" and alert.cause in ("quota", "io") else alert.type
     return printable(
-        f"{when} {alert.state} [{alert.severity}] {alert.type} fault on {alert.host}, job {alert.job_id}: "
+        f"{when} {alert.state} [{alert.severity}] {kind} fault on {alert.host}, job {alert.job_id}: "
         f"{ranks_words(alert.ranks)} lost {alert.lost_seconds:.2f} s {period} to {taker}"
     )
