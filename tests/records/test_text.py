@@ -1,4 +1,4 @@
-from dataclasses import replace
+from msgspec.structs import replace
 
 from rankwatch.records.text import describe
 from rigs.scenes import Scene
