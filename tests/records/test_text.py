@@ -11,6 +11,13 @@ def test_an_alert_reads_as_one_sentence():
     )
 
 
+def test_the_loss_of_several_ranks_reads_as_their_sum():
+    (alert,) = Scene().run(1).hit([1], 1).run(1).closed
+    assert "ranks 0-3 lost 2.00 s between them in 1.00 s to hog" in describe(
+        replace(alert, ranks=(0, 1, 2, 3), lost_seconds=2)
+    )
+
+
 def test_a_culprits_name_cannot_drive_the_terminal():
     (alert,) = Scene().run(1).hit([1], 1, comm="é\x1b[2J\n\u202e").run(1).closed
     assert r"to é\x1b[2J\n\u202e (pid" in describe(alert)

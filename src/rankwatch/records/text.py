@@ -91,7 +91,8 @@ def describe(alert: Alert) -> str:
     """It begins with the time at which the fault began or, once it has closed, ended."""
     moment = alert.end or alert.start
     when = f"{clock_time(moment)}.{int(moment % 1 * 10)}"
-    period = "so far" if alert.end is None else f"of {alert.end - alert.start:.2f} s"
+    within = "of" if len(alert.ranks) == 1 else "between them in"
+    period = "so far" if alert.end is None else f"{within} {alert.end - alert.start:.2f} s"
     taker = _FINDING_PHRASES.get(alert.evidence.finding if alert.evidence else "", "an unidentified task")
     if culprit := alert.culprit:
         taker = f"{_CAUSE_PHRASES.get(alert.cause, '')}{culprit.comm} (pid {culprit.pid}, uid {culprit.uid})"
