@@ -8,7 +8,7 @@ DEMO_PACKAGES := gcc libc6-dev python3-venv openmpi-bin libopenmpi-dev
 # Each of these packages has a service of the same name. The tests run copies of their own.
 SERVICES := munge prometheus prometheus-alertmanager slurmctld slurmd
 TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils g++ gfortran git iproute2 lammps libmpich-dev \
-	libpapi-dev mpich procps slurm-client systemd
+	libpapi-dev libpfm4-dev mpich procps slurm-client systemd
 LONG_TEST_PACKAGES := qemu-user
 
 # Debian starts a service when it is installed, and at every boot. So, for this one run of apt, the two programs that

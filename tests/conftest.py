@@ -1,9 +1,11 @@
+import ctypes
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rigs.any_cpu import build_libpfm
 from rigs.mpi import MPICH, OPEN_MPI
 
 settings.register_profile(
@@ -27,6 +29,18 @@ def socket_path():
     """Outside tmp_path, whose names can pass the length limit of a Unix socket."""
     with tempfile.TemporaryDirectory(prefix="rw") as folder:
         yield Path(folder) / "events.sock"
+
+
+@pytest.fixture(scope="session")
+def libpfm(tmp_path_factory):
+    return build_libpfm(tmp_path_factory.mktemp("libpfm"))
+
+
+@pytest.fixture
+def papi_on_any_cpu(libpfm, monkeypatch):
+    """In this process and its children."""
+    ctypes.CDLL(libpfm)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(libpfm.parent), prepend=":")
 
 
 def pytest_sessionfinish(session):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.figures import median_of, single
+from rigs.any_cpu import build_libpfm
 from rigs.mpi import MPICH, OPEN_MPI, job_environment
 from rigs.service import preloading, running_daemon, wait_until
 
@@ -17,6 +18,9 @@ def measure(folder, options):
     source, socket = Path(__file__).with_suffix(".c"), folder / "s"
     programs = {mpi: mpi.build(source, folder / mpi.name, "-O2") for mpi in (OPEN_MPI, MPICH)}
     counting = preloading(socket) | {"RANKWATCH_COUNTERS": PAPI_EVENTS}
+    counting["LD_LIBRARY_PATH"] = ":".join(
+        filter(None, [str(build_libpfm(folder).parent), counting.get("LD_LIBRARY_PATH")])
+    )
 
     def added(mpi, environment, bursts=BURSTS, calls=CALLS, period=PERIOD_SECONDS):
         """Nanoseconds a call, and the same over two clock reads."""

@@ -13,6 +13,8 @@ from rankwatch.lab.counter_text import describe_survey
 from rankwatch.node import papi
 from rankwatch.records.errors import RankwatchError
 
+pytestmark = pytest.mark.usefixtures("papi_on_any_cpu")
+
 OPTERON = {"LIBPFM_FORCE_PMU": "amd64_fam10h_barcelona"}
 KNOWN_TO_LIBPFM = """
 import ctypes, sys

@@ -7,6 +7,8 @@ import pytest
 
 from rigs.collector import totals
 
+pytestmark = pytest.mark.usefixtures("papi_on_any_cpu")
+
 SOFTWARE = "perf::TASK-CLOCK,perf::PAGE-FAULTS"
 FOUR_READINGS = ["sleep=1", "send=1"] * 4
 NAN = float("nan")

@@ -84,12 +84,14 @@ def test_children_exit_0_and_send_nothing(steps, watch):
     assert [batch.message.sequence for batch in job.batches] == list(range(len(job.batches)))
 
 
+@pytest.mark.usefixtures("papi_on_any_cpu")
 def test_files_that_take_the_numbers_of_closed_descriptors_get_no_bytes(steps, watch):
     job = watch(steps, "close_all_and_exit=10000", RANKWATCH_COUNTERS="perf::TASK-CLOCK")
     assert job.stdout == "0 bytes\n"
     assert totals(job.batches)["MPI_Send"] == 10000
 
 
+@pytest.mark.usefixtures("papi_on_any_cpu")
 def test_sockets_that_take_our_numbers_are_neither_written_nor_read(steps, watch):
     work = ["sleep=200", "send=1", "take_descriptors", "send=10000", "check_descriptors"]
     job = watch(steps, *work, RANKWATCH_COUNTERS="perf::TASK-CLOCK")
