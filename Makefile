@@ -7,7 +7,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 DEMO_PACKAGES := gcc libc6-dev python3-venv openmpi-bin libopenmpi-dev
 # Each of these packages has a service of the same name. The tests run copies of their own.
 SERVICES := munge prometheus prometheus-alertmanager slurmctld slurmd
-TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils g++ gfortran git iproute2 lammps libmpich-dev \
+TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils faketime g++ gfortran git iproute2 lammps libmpich-dev \
 	libpapi-dev libpfm4-dev mpich procps slurm-client systemd
 LONG_TEST_PACKAGES := qemu-user
 
