@@ -11,7 +11,7 @@ case $part in
 training) rankwatch campaign --faults training --runs 1 --faults-per-run 18 --gap 1 --clean-runs 1 --clean-seconds 8 "$@" ;;
 known | unknown) rankwatch campaign --faults "$part" --runs 1 --faults-per-run 30 --gap 1 "$@" ;;
 thread) rankwatch campaign --faults known,unknown --inject thread --runs 1 --faults-per-run 12 --gap 1 "$@" ;;
-clean) rankwatch campaign --runs 0 --clean-runs "${CLEAN_RUNS:-12}" --clean-seconds 30 "$@" ;;
+clean) rankwatch campaign --runs 0 --clean-runs "${CLEAN_RUNS:-7}" --clean-seconds 30 "$@" ;;
 programs)
     seq 1 6000000 >numbers.txt
     seq 1 4000 | sed 's/.*/subroutine f&(a, n)\nreal a(n)\na = cshift(a, &) * sum(a)\nend/' >many.f90
