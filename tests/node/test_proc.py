@@ -72,7 +72,8 @@ def test_a_stopped_thread_is_not_starved_and_a_dead_one_has_no_sample():
 
 def test_an_inquiry_finds_who_runs_on_a_core_and_how_much_memory_it_touches():
     with pinned(*injector_command("MEM_1MB_All", 60)) as process:
-        first, *later = sightings(process.pid)
+        # Several inquiries, because a TLB may keep some translations through one eviction.
+        first, *later = (seen for _ in range(8) for seen in sightings(process.pid))
     assert (first.comm, first.uid, first.ancestors[0]) == ("rankwatch-fault", os.getuid(), os.getpid())
     assert (first.sockets, first.cgroup) == (0, procfs.cgroup(os.getpid()))
     assert 900 << 10 < max(seen.working_set.anonymous_bytes for seen in later if seen.working_set) < 1200 << 10
