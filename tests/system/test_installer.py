@@ -119,7 +119,8 @@ def test_a_node_is_installed_upgraded_under_a_job_and_removed(node, wheels, habi
         node.output(INSTALL, "--remove")
         assert node.show("job", "MainPID") == str(job)
     assert node.run("pgrep", "rankwatch").stdout == ""
-    assert node.output("find", "/etc/systemd", "/run", "-maxdepth", 3, "-name", "rankwatch*.s*") == ""
+    leftovers = ["-maxdepth", 3, "-name", "rankwatch*.s*", "-not", "-path", "/opt/source/*"]
+    assert node.output("find", "/etc/systemd", "/opt", "/run", *leftovers) == ""
     assert not (node.root / "opt/rankwatch").exists()
     assert config.read_text() == settings
     assert any((node.root / "var/lib/rankwatch").iterdir())
