@@ -1,12 +1,16 @@
 import ctypes
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rankwatch.boundary import STRICT
 from rigs.any_cpu import build_libpfm
 from rigs.mpi import MPICH, OPEN_MPI
+
+os.environ[STRICT] = "1"
 
 settings.register_profile(
     "seeded",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rankwatch.boundary import Boundary
 from rankwatch.detect import pace
 from rankwatch.detect.alerts import JobAlerts
 from rankwatch.detect.clustering import NONE
@@ -61,6 +62,7 @@ class Detector:
         self.settings = settings
         self.model = model  # may be replaced at any time
         self.tally = Tally()
+        self.boundary = Boundary()  # which the daemon's sensors and sinks share
         self.jobs: dict[tuple[int, str], Job] = {}
         self.on_scored: Callable[[Job, Batch, NDArray[Any]], None] | None = None  # gets a SCORE row an event
         self.on_window: Callable[[WindowLabel], None] | None = None  # under the paper's method

@@ -1,0 +1,48 @@
+"""The error boundary: a bug costs the one batch, job, finder, sensor or sink in which it shows, and nothing else."""
+
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+
+import structlog
+
+STRICT = "RANKWATCH_STRICT"  # the tests set it, so that the boundary hides no bug from them
+
+log = structlog.get_logger()
+
+
+class Part(StrEnum):
+    BATCH = "batch"
+    JOB = "job"
+    FINDER = "finder"
+    SENSOR = "sensor"
+    SINK = "sink"
+
+
+class Boundary:
+    """Every error is counted. One that recurs at the same line of the source is logged only the first time."""
+
+    def __init__(self) -> None:
+        self.errors = dict.fromkeys(Part, 0)
+        self._strict = bool(os.environ.get(STRICT))
+        self._logged: set[tuple[str, type[Exception], str, int | None]] = set()
+
+    @contextmanager
+    def around(self, part: Part, name: str) -> Iterator[None]:
+        """`name` says which one of its kind. It comes from the source, never from a user."""
+        try:
+            yield
+        except Exception as error:
+            self.contain(error, part, name)
+
+    def contain(self, error: Exception, part: Part, name: str) -> None:
+        """For a caller that has its own `except`, because it must also clean up."""
+        if self._strict:
+            raise error
+        self.errors[part] += 1
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        if (key := (name, type(error), origin.filename, origin.lineno)) not in self._logged:
+            self._logged.add(key)
+            log.error("error_contained", part=part, name=name, exc_info=error)
