@@ -44,6 +44,8 @@ class Ingest:
         if path.exists() and not path.is_socket():  # libzmq removes whatever has the name
             raise RankwatchError(f"{path} exists and is not a socket; choose another --socket")
         self.busy = False  # whether the last drain showed a sender that fills its batches
+        self.problem: str | None = None
+        self.rebinds = 0
         self._path = path
         self._bars = Bars(path)
         self._bytes_by_uid: Counter[int] = Counter()

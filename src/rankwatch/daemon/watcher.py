@@ -50,6 +50,15 @@ class Watcher:
         self._tick_ns = self._looked_ns = 0
         self._tick()
 
+    @property
+    def socket_problem(self) -> str | None:
+        """Why no new rank can connect, if so."""
+        return self._ingest.problem
+
+    @property
+    def socket_rebinds(self) -> int:
+        return self._ingest.rebinds
+
     def rest(self, seconds: float, alarm: int) -> None:
         """With no job to watch, waits until a batch comes, or the descriptor `alarm` can be read."""
         if not self.detector.jobs:
