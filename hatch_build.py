@@ -15,6 +15,10 @@ NATIVE = SOURCES / "rankwatch" / "native"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra"]
 SHIM_FLAGS = [
     *("-D_GNU_SOURCE", "-shared", "-fPIC", "-fvisibility=hidden", "-fasynchronous-unwind-tables", "-fno-plt"),
+    # These undo a distribution's flags, which would add symbols and relocations that musl or an older glibc lacks.
+    *("-Wp,-U_FORTIFY_SOURCE,-U_FILE_OFFSET_BITS,-U_TIME_BITS", "-fno-lto", "-Wl,-z,nopack-relative-relocs"),
+    "-fno-stack-protector",  # except on x86, its guard is a symbol of glibc's own loader
+    *("-include", str(SOURCES / "shim" / "glibc.h")),
     # Before glibc 2.34, dlsym and the thread keys are in libraries of their own.
     *("-Wl,-z,nodelete,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0"),
 ]

@@ -160,7 +160,11 @@ bool rank_prepare(const struct library *mpi)
         prepared = false; /* it may be a plugin's serial stub, with a real MPI to come */
         return false;
     }
-    if (pthread_key_create(&thread_exit, end_thread) != 0 || pthread_atfork(NULL, NULL, forget_in_child) != 0)
+    if (!libc_is_supported()) {
+        debug("this libc is not glibc 2.17 or later; MPI calls are only passed on");
+        return false;
+    }
+    if (pthread_key_create(&thread_exit, end_thread) != 0 || __register_atfork(NULL, NULL, forget_in_child, NULL) != 0)
         return false;
     clock_prepare();
     identity_discover();
@@ -221,8 +225,10 @@ static void send_last_batches(enum ending ending, int64_t start_ns)
 
 void rank_end(enum ending ending)
 {
+    if (!is_watched())
+        return;
     int64_t start_ns = monotonic_ns();
-    if (!is_watched() || !lock_before(start_ns + BACKLOG_WAIT))
+    if (!lock_before(start_ns + BACKLOG_WAIT))
         return;
     if (watched_mpi)
         send_last_batches(ending, start_ns);
@@ -235,6 +241,5 @@ void rank_end(enum ending ending)
 /* Unlike an atexit handler, this runs after the program's own, which may call MPI_Finalize. */
 __attribute__((destructor)) static void end_at_exit(void)
 {
-    if (watched_mpi)
-        rank_end(THREAD_ENDS);
+    rank_end(THREAD_ENDS);
 }

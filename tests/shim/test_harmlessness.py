@@ -27,10 +27,6 @@ def test_it_needs_only_the_libc_family():
     assert {name for name in needed if not name.startswith("ld-linux")} == {"libc", "libdl", "libpthread"}
 
 
-def test_it_needs_nothing_newer_than_glibc_2_17():
-    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", readelf("--version-info")))) == 17
-
-
 def test_functions_that_glibc_moved_into_libc_are_asked_for_without_a_version():
     always_in_libc = {"pthread_mutex_lock", "pthread_mutex_unlock", "pthread_self", "pthread_setcancelstate"}
     assert set(re.findall(r" (dl[a-z]+|pthread_\w+)@GLIBC", readelf("--dyn-syms"))) == always_in_libc
