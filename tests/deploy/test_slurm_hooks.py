@@ -1,4 +1,4 @@
-"""The hooks by themselves, in the shells that /bin/sh is on Debian and on RHEL."""
+"""The hooks by themselves, in the shells that /bin/sh is on Debian, on RHEL and in an Alpine container."""
 
 import os
 import random
@@ -11,7 +11,11 @@ from rigs.service import ROOT
 
 HOOKS = ROOT / "deploy" / "slurm"
 JOB = {"SLURM_JOB_ID": "42", "SLURM_JOB_UID": "1000", "SLURM_JOB_PARTITION": "batch", "SLURM_JOB_ACCOUNT": "chem"}
-PRELOADS = [f"export LD_PRELOAD={SHIM}", "export ASAN_OPTIONS=verify_asan_link_order=0"]
+PRELOADS = [
+    f"export LD_PRELOAD={SHIM}",
+    f"export RANKWATCH_HOST_PRELOAD={SHIM}",
+    "export ASAN_OPTIONS=verify_asan_link_order=0",
+]
 
 
 class Node:
@@ -36,7 +40,7 @@ class Node:
         return {link.name: str(link.readlink()) for link in (self.folder / name).iterdir()}
 
 
-@pytest.fixture(params=["/bin/dash", "/bin/bash"])
+@pytest.fixture(params=["/bin/dash", "/bin/bash", "/bin/busybox"])
 def node(request, tmp_path):
     return Node(tmp_path, request.param)
 
@@ -98,6 +102,39 @@ def test_a_missing_shim_is_marked(node):
     assert node.prolog(RANKWATCH_SHIM="/nowhere/librankwatch.so") == ([], ["42.no_shim"])
 
 
+@pytest.mark.parametrize(
+    ("name", "size"), [("empty.so", 0), ("cut.so", 8192), ("two words.so", None), ("a:colon.so", None)]
+)
+def test_a_shim_that_does_not_load_is_not_preloaded(node, name, size):
+    (node.folder / name).write_bytes(SHIM.read_bytes()[:size])
+    assert node.prolog(RANKWATCH_SHIM=node.folder / name) == ([], ["42.no_shim"])
+
+
+def test_a_user_who_debugs_the_loader_is_still_watched(node):
+    assert node.run("task-prolog", LD_DEBUG="libs").stdout.splitlines() == PRELOADS
+
+
+def test_slurms_own_container_gets_the_shim_only_on_request(node):
+    assert node.prolog(SLURM_CONTAINER="/bundle") == ([], ["42.container"])
+    assert node.prolog(SLURM_CONTAINER="/bundle", LD_PRELOAD=SHIM)[0] == ["unset LD_PRELOAD"]
+    assert node.prolog(SLURM_CONTAINER="/bundle", RANKWATCH_CONTAINERS="1")[0] == PRELOADS
+
+
+def test_a_pyxis_container_gets_the_shim_only_if_it_has_the_file(node):
+    node.folder.with_name(f"{node.folder.name}-container").mkdir()
+    assert node.prolog()[0] == PRELOADS
+    node.settings.write_text("partitions = debug")  # which by itself leaves an inherited shim in place
+    missing = dict.fromkeys(["RANKWATCH_SHIM", "LD_PRELOAD"], "/nowhere/librankwatch.so")
+    assert node.run("task-prolog", **missing).stdout == "unset LD_PRELOAD\n"
+    assert "42.container" in node.links("jobs")
+
+
+def test_the_prolog_works_with_stdin_and_stderr_closed(node):
+    site = {"RANKWATCH_SHIM": SHIM, "RANKWATCH_SLURM_SETTINGS": node.settings}
+    command = ["bash", "-c", 'exec -a sh "$0" "$1" <&- 2>&-', node.shell, HOOKS / "task-prolog"]
+    assert subprocess.check_output(command, env=site, text=True).splitlines() == PRELOADS
+
+
 def test_switching_off_takes_the_inherited_shim_out_and_keeps_the_rest(node):
     node.settings.write_text("enabled = no")
     assert node.prolog(LD_PRELOAD=SHIM)[0] == ["unset LD_PRELOAD"]
@@ -112,13 +149,13 @@ def test_a_user_may_preload_the_shim_in_a_partition_that_the_site_left_out(node)
 
 def test_another_copy_of_the_shim_is_not_joined_by_ours(node):
     (node.folder / "librankwatch.so").symlink_to(SHIM)
-    assert node.prolog(LD_PRELOAD=node.folder / "librankwatch.so")[0] == PRELOADS[1:]
+    assert node.prolog(LD_PRELOAD=node.folder / "librankwatch.so")[0] == PRELOADS[2:]
 
 
 def test_users_text_is_kept_and_never_run(node):
     text = "$(:>ran)`:>ran`;*%s\\n'\""
     done = node.run("task-prolog", LD_PRELOAD=text, ASAN_OPTIONS=text, SLURM_JOB_ACCOUNT=text, SLURM_JOB_NAME=text)
-    assert done.stdout.splitlines() == [f"{line}:{text}" for line in PRELOADS]
+    assert done.stdout.splitlines() == [f"{PRELOADS[0]}:{text}", PRELOADS[1], f"{PRELOADS[2]}:{text}"]
     assert not (node.folder / "ran").exists()
 
 

@@ -48,6 +48,13 @@ PartitionName=batch Nodes=ALL Default=YES
 PartitionName=debug Nodes=ALL
 """
 
+_OCI_CONF = """
+RunTimeQuery=/bin/false
+RunTimeKill=/bin/true
+RunTimeDelete=/bin/true
+RunTimeRun="{runtime} %b"
+"""
+
 # With loopback alone, Slurm cannot resolve even 127.0.0.1. Both ends of the link stay in the namespace.
 _INIT = """
 ip link set lo up
@@ -61,6 +68,11 @@ for node in n1 n2; do
         hostname $0
         mount --bind $0/run /run
         mount --bind opt /opt
+        for part in usr dev; do mount --rbind /$part image/$part; done
+        sed "/^#/d; /^$/d" opt/rankwatch/slurm/enroot.fstab | while read -r source target rest; do
+            mkdir -p image$target
+            mount --bind $source image$target
+        done
         exec slurmd -D -N $0' $node >$node/slurmd.log 2>&1 &
 done
 FAKETIME_TIMESTAMP_FILE=$PWD/clock FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1 \
@@ -157,6 +169,23 @@ class Cluster:
         return [daemon.metric("rankwatch_jobs_unwatched_total", reason=reason) for daemon in self.daemons.values()]
 
 
+def _lay_out_containers(folder):
+    """`image` is for the stand-in for pyxis, and `bundle` for Slurm's own --container. Both have the host's /usr."""
+    for root in (folder / "image", folder / "bundle/rootfs"):
+        for name in ("usr", "dev", "tmp"):
+            (root / name).mkdir(parents=True)
+        (root / "tmp").chmod(0o1777)
+        for name in ("bin", "lib", "lib64"):
+            (root / name).symlink_to(f"usr/{name}")
+    bundle = {"ociVersion": "1.0.0", "root": {"path": "rootfs"}, "process": {"args": [], "env": []}}
+    (folder / "bundle/config.json").write_text(json.dumps(bundle))
+    runtime = shutil.copy(Path(__file__).with_name("oci_runtime.py"), folder)
+    (folder / "oci.conf").write_text(_OCI_CONF.format(runtime=runtime))
+    plugin = folder / "spank_container.so"
+    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("spank_container.c"), "-o", plugin], check=True)
+    (folder / "plugstack.conf").write_text(f"required {plugin}\n")
+
+
 def _lay_out(folder):
     folder.chmod(0o755)
     for name in ["home", *(f"{node}/tmp" for node in NODES), "shared"]:
@@ -172,6 +201,7 @@ def _lay_out(folder):
     shutil.copytree(ROOT / "deploy/slurm", folder / "opt/rankwatch/slurm")
     (folder / "slurm.conf").write_text(_SLURM_CONF.format(folder=folder))
     (folder / "clock").write_text("+0\n")
+    _lay_out_containers(folder)
 
 
 def _start_daemon(cluster, node):

@@ -131,9 +131,32 @@ def test_a_program_with_shared_asan_starts_in_the_prologs_environment(build):
 
 def test_the_prolog_keeps_what_is_there_and_adds_the_shim_once():
     exported = prolog_exports(RANKWATCH_SHIM=SHIM, LD_PRELOAD="libm.so.6", ASAN_OPTIONS="verbosity=0")
-    assert exported == {"LD_PRELOAD": f"{SHIM}:libm.so.6", "ASAN_OPTIONS": "verify_asan_link_order=0:verbosity=0"}
+    assert exported == {
+        "LD_PRELOAD": f"{SHIM}:libm.so.6",
+        "RANKWATCH_HOST_PRELOAD": str(SHIM),
+        "ASAN_OPTIONS": "verify_asan_link_order=0:verbosity=0",
+    }
     assert prolog_exports(RANKWATCH_SHIM=SHIM, **exported) == {}
 
 
 def test_the_prolog_does_nothing_without_the_library(tmp_path):
     assert prolog_exports(RANKWATCH_SHIM=tmp_path / "missing.so") == {}
+
+
+def preload_seen_by(name, environment):
+    return subprocess.check_output([name, "LD_PRELOAD"], executable="/usr/bin/printenv", env=environment, text=True)
+
+
+@pytest.mark.parametrize("runtime", ["apptainer", "/usr/bin/singularity", "ch-run", "srun"])
+def test_a_container_runtime_does_not_hand_on_the_prologs_preload(runtime):
+    environment = prolog_exports(RANKWATCH_SHIM=SHIM)
+    assert preload_seen_by(runtime, environment) == "\n"
+    mixed = f"libm.so.6 {SHIM}:{SHIM}:libdl.so.2"
+    assert preload_seen_by(runtime, environment | {"LD_PRELOAD": mixed}) == "libm.so.6 libdl.so.2\n"
+
+
+def test_the_preload_stays_in_other_programs_and_where_it_was_asked_for():
+    environment = prolog_exports(RANKWATCH_SHIM=SHIM)
+    assert preload_seen_by("mpirun", environment) == f"{SHIM}\n"
+    assert preload_seen_by("apptainer", environment | {"RANKWATCH_CONTAINERS": "1"}) == f"{SHIM}\n"
+    assert preload_seen_by("apptainer", {"LD_PRELOAD": SHIM}) == f"{SHIM}\n"

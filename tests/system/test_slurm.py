@@ -1,6 +1,7 @@
 """The hooks under a real Slurm: a job id is not a run."""
 
 import re
+import shlex
 
 import pytest
 
@@ -106,6 +107,21 @@ def test_a_job_without_mpi_is_counted_and_a_short_one_with_mpi_is_not(cluster, p
     assert story["verdict"] == "not_watched"
     assert {part["host"]: part["reason"] for part in story["unwatched"]} == {"n1": "no_events", "n2": "no_tasks"}
     assert cluster.story(watched)["unwatched"] == []
+
+
+@pytest.mark.parametrize("flag", ["--container={}/bundle", "--container-image={}/image"], ids=["oci", "pyxis"])
+@pytest.mark.parametrize("inherited", [False, True], ids=["srun", "sbatch"])
+def test_a_container_without_the_shim_runs_unharmed_and_the_reason_is_told(cluster, flag, inherited):
+    report = "test -e /opt/rankwatch/lib || echo $SLURM_JOB_ID inside $LD_PRELOAD"
+    step = ["srun", "--chdir=/", flag.format(cluster.folder), "/bin/sh", "-c", f"/bin/sh -c '{report}' 2>&1"]
+    if inherited:
+        output = cluster.output(cluster.submit(shlex.join(step), LD_PRELOAD="libm.so.6"))
+    else:
+        output = cluster.run(*step, LD_PRELOAD="libm.so.6")
+    job, *words = output.split()
+    assert words == ["inside", "libm.so.6"], output
+    (part,) = wait_until(lambda: cluster.story(job)["unwatched"])
+    assert part["reason"] == "container"
 
 
 def test_a_job_that_hits_its_time_limit_still_ends_with_a_profile(cluster, program):

@@ -7,8 +7,9 @@ REASONS = {
     "partition": "the site does not watch its partition",
     "account": "the site does not watch its account",
     "opted_out": "its owner opted out",
-    "no_shim": "the shim is not installed there",
-    "no_events": "it ran no dynamically linked MPI program outside a container, or the daemon was down",
+    "no_shim": "the shim is not installed there, or does not load",
+    "container": "it ran in a container that was not given the shim",
+    "no_events": "it ran no MPI program dynamically linked to glibc outside a container, or the daemon was down",
     "no_tasks": "it started no task there",
 }
 
