@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "glibc.h"
+#include "lock.h"
 #include "narrow.h"
 #include "payload.h"
 #include "rank.h"

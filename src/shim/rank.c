@@ -1,11 +1,11 @@
 #include "rank.h"
 
-#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "glibc.h"
 #include "identity.h"
+#include "lock.h"
 #include "settings.h"
 
 #define FIRST_BATCH_WAIT (10 * MILLISECOND)
@@ -13,46 +13,11 @@
 #define LAST_BATCH_WAIT (50 * MILLISECOND)
 enum { SHARED_SLOT = THREAD_SLOTS - 1 };
 
-const struct library *_Atomic watched_mpi;
 THREAD_LOCAL struct recorder *own_recorder;
 
 static struct recorder *recorders[THREAD_SLOTS];
 static _Atomic int threads_with_slots;
 static pthread_key_t thread_exit;
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static int holders_cancel_state;
-
-/* A thread that was cancelled in one of our system calls would hold the lock for ever. */
-static void forbid_cancellation(void)
-{
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state);
-}
-
-static void unlock(void)
-{
-    int state = holders_cancel_state;
-    pthread_mutex_unlock(&mutex);
-    pthread_setcancelstate(state, NULL);
-}
-
-/* The pid gives away a child that was made without fork(), whose handlers it then skipped. */
-static bool is_watched(void)
-{
-    return watched_mpi && getpid() == identity.pid;
-}
-
-/* Takes the lock, unless there is nothing more to send. */
-static bool lock(void)
-{
-    if (!is_watched())
-        return false;
-    pthread_mutex_lock(&mutex);
-    forbid_cancellation();
-    if (watched_mpi)
-        return true;
-    unlock();
-    return false;
-}
 
 static struct recorder *occupy(int slot)
 {
@@ -82,7 +47,7 @@ static void take_free_slot(void)
 
 void rank_add_thread(void)
 {
-    if (threads_with_slots == SHARED_SLOT || !lock())
+    if (threads_with_slots == SHARED_SLOT || !lock_if_watched())
         return;
     take_free_slot();
     unlock();
@@ -96,7 +61,7 @@ static void end_thread(void *own)
     own_recorder = NULL;
     if (getpid() == identity.pid)
         counters_stop(&recorder->meter.counters);
-    if (lock()) {
+    if (lock_if_watched()) {
         batch_send(&recorder->batch, &recorder->sites, THREAD_ENDS);
         *recorder->whereabouts = (struct whereabouts){0};
         recorder->in_use = false;
@@ -105,28 +70,10 @@ static void end_thread(void *own)
     }
 }
 
-void rank_flush(struct recorder *recorder)
-{
-    bool locked = lock();
-    if (locked)
-        batch_send(&recorder->batch, &recorder->sites, GOES_ON);
-    batch_restart(&recorder->batch, recorder->batch.end_ns);
-    if (locked)
-        unlock();
-}
-
-void rank_send_backlog(void)
-{
-    if (lock()) {
-        transport_send(0);
-        unlock();
-    }
-}
-
 void rank_count_call(enum call call, int64_t start_ns, uint64_t bytes)
 {
     int64_t now_ns = monotonic_ns();
-    if (!lock())
+    if (!lock_if_watched())
         return;
     struct recorder *shared = recorders[SHARED_SLOT] ? recorders[SHARED_SLOT] : occupy(SHARED_SLOT);
     if (shared) {
@@ -189,22 +136,10 @@ void rank_begin(const struct library *mpi, struct visit visit, const void *sessi
     /* The daemon samples a rank once it has heard of it, and the next call may be minutes away. */
     recorder_hurry(own_recorder, true);
     recorder_leave_slowly(own_recorder, visit, 0, false);
-    if (lock()) {
+    if (lock_if_watched()) {
         transport_send(monotonic_ns() + FIRST_BATCH_WAIT);
         unlock();
     }
-}
-
-/* A signal handler may call exit() or MPI_Abort while its own thread holds the lock. */
-static bool lock_before(int64_t deadline_ns)
-{
-    while (pthread_mutex_trylock(&mutex) != 0) {
-        if (monotonic_ns() >= deadline_ns)
-            return false;
-        poll(NULL, 0, 1);
-    }
-    forbid_cancellation();
-    return true;
 }
 
 static void send_last_batches(enum ending ending, int64_t start_ns)
@@ -225,7 +160,7 @@ static void send_last_batches(enum ending ending, int64_t start_ns)
 
 void rank_end(enum ending ending)
 {
-    if (!is_watched())
+    if (!process_is_watched())
         return;
     int64_t start_ns = monotonic_ns();
     if (!lock_before(start_ns + BACKLOG_WAIT))

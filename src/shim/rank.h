@@ -1,12 +1,10 @@
-/* The life of the rank and of its threads' recorders. One lock guards what they share. */
+/* The life of the rank and of its threads' recorders. */
 #pragma once
 #include "recorder.h"
 
 /* Initial-exec makes it one load, but takes from a small reserve that the program's plugins need too. */
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
-/* The MPI whose calls are recorded; NULL before it has started, after it has ended, and in a forked child. */
-extern const struct library *_Atomic watched_mpi;
 extern THREAD_LOCAL struct recorder *own_recorder;
 
 /* Before the call that enters MPI. True for the first such call only, whose thread then has a recorder. */
@@ -23,6 +21,3 @@ void rank_add_thread(void);
 
 /* For a thread without a recorder: its calls reach the totals, and their events count as dropped. */
 void rank_count_call(enum call call, int64_t start_ns, uint64_t bytes);
-
-void rank_flush(struct recorder *recorder);
-void rank_send_backlog(void);

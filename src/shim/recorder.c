@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "rank.h"
+#include "lock.h"
 
 #define READING_PERIOD (10 * MILLISECOND)
 #define URGENT_SECONDS 2e-3f
@@ -56,17 +56,35 @@ static void schedule_reading(struct recorder *recorder, int64_t now_ns)
     recorder->reading_due_ns = due_ns < recorder->flush_due_ns ? due_ns : recorder->flush_due_ns;
 }
 
+static void send_batch(struct recorder *recorder)
+{
+    bool locked = lock_if_watched();
+    if (locked)
+        batch_send(&recorder->batch, &recorder->sites, GOES_ON);
+    batch_restart(&recorder->batch, recorder->batch.end_ns);
+    if (locked)
+        unlock();
+}
+
+static void send_backlog(void)
+{
+    if (lock_if_watched()) {
+        transport_send(0);
+        unlock();
+    }
+}
+
 /* Every flush has a reading, so no span reaches back into another batch, which may have been dropped. */
 static void report(struct recorder *recorder, struct reading reading, bool flush, int64_t now_ns)
 {
     batch_add_reading(&recorder->batch, reading);
     recorder->polls_start_ns = 0;
     if (flush) {
-        rank_flush(recorder);
+        send_batch(recorder);
         counters_give_way(&recorder->meter.counters);
         recorder->flush_due_ns = next_multiple(now_ns, FLUSH_PERIOD);
     } else if (transport_has_backlog()) {
-        rank_send_backlog();
+        send_backlog();
     }
     /* News of a preemption is urgent. All else can wait, and half as many batches cost the daemon half as much. */
     if (reading.involuntary_switches && reading.off_cpu_seconds > URGENT_SECONDS && recorder->flush_due_ns > now_ns)
