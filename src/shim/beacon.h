@@ -6,8 +6,8 @@ enum { THREAD_SLOTS = 256, INSIDE_MPI = 1 };
 
 /* A cache line for each thread. All zero if the slot is free. */
 struct whereabouts {
-    _Alignas(64) volatile uint64_t place; /* of the latest call */
-    volatile int64_t moved_ns, polled_ns; /* when a call last returned, and when a fruitless poll did */
+    _Alignas(64) volatile uint64_t position; /* of the latest call */
+    volatile int64_t moved_ns, polled_ns;    /* when a call last returned, and when a fruitless poll did */
 };
 
 extern int beacon_id; /* -1 if there is no shared memory to be had */
@@ -17,7 +17,7 @@ void beacon_open(void);
 /* Without shared memory, it is one that only this process sees. */
 struct whereabouts *beacon_slot(int slot);
 
-static inline uint64_t beacon_place(uint64_t offset, enum call call, uint16_t module)
+static inline uint64_t beacon_position(uint64_t offset, enum call call, uint16_t module)
 {
     return offset << 24 | (uint64_t)call << 8 | module << 1;
 }

@@ -71,7 +71,7 @@ bool library_predefines(const struct library *mpi, word type)
     return module_holds(&mpi->home, type) || module_holds(&mpi->executable, type);
 }
 
-bool library_place(const struct library *mpi, const void *session, int form, int *rank, int *size)
+bool library_rank_and_size(const struct library *mpi, const void *session, int form, int *rank, int *size)
 {
     if (!session)
         return mpi->Comm_rank(mpi->world, rank) == 0 && mpi->Comm_size(mpi->world, size) == 0;
@@ -86,7 +86,7 @@ bool library_place(const struct library *mpi, const void *session, int form, int
     if (mpi->Group_from_session_pset(handle, "mpi://WORLD", &group.wide) != 0)
         return false;
     handle = mpi->int_handles ? group.narrow : group.wide;
-    bool placed = mpi->Group_rank(handle, rank) == 0 && mpi->Group_size(handle, size) == 0;
+    bool found = mpi->Group_rank(handle, rank) == 0 && mpi->Group_size(handle, size) == 0;
     mpi->Group_free(&group.wide);
-    return placed;
+    return found;
 }

@@ -28,7 +28,7 @@ const struct library *library_in(void *scope);
 bool library_predefines(const struct library *mpi, word type);
 
 /* `session` points to the handle that MPI_Session_init gave, or is NULL after MPI_Init. */
-bool library_place(const struct library *mpi, const void *session, int form, int *rank, int *size);
+bool library_rank_and_size(const struct library *mpi, const void *session, int form, int *rank, int *size);
 
 static inline word handle_argument(const struct library *mpi, word (*f2c)(int), int form, word argument)
 {

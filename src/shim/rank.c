@@ -85,7 +85,7 @@ void rank_count_call(enum call call, int64_t start_ns, uint64_t bytes)
         if (now_ns >= shared->flush_due_ns) {
             batch_restart(&shared->batch, now_ns);
             batch_send(&shared->batch, &shared->sites, GOES_ON);
-            shared->flush_due_ns = next_multiple(now_ns, FLUSH_PERIOD);
+            shared->flush_due_ns = next_multiple(now_ns, FLUSH_INTERVAL);
         }
     }
     unlock();
@@ -125,7 +125,7 @@ bool rank_prepare(const struct library *mpi)
 
 void rank_begin(const struct library *mpi, struct visit visit, const void *session, int form)
 {
-    if (!library_place(mpi, session, form, &identity.rank, &identity.size))
+    if (!library_rank_and_size(mpi, session, form, &identity.rank, &identity.size))
         return;
     debug("watching rank %d of %d on %s, in run %s", identity.rank, identity.size, mpi->family, identity.run);
     counters_prepare();

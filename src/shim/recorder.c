@@ -7,7 +7,7 @@
 
 #include "lock.h"
 
-#define READING_PERIOD (10 * MILLISECOND)
+#define READING_INTERVAL (10 * MILLISECOND)
 #define URGENT_SECONDS 2e-3f
 
 void recorder_start(struct recorder *recorder)
@@ -18,7 +18,7 @@ void recorder_start(struct recorder *recorder)
     recorder->batch.tid = syscall(SYS_gettid);
     recorder->batch.cpu = sched_getcpu();
     recorder->previous_id = recorder->polls_start_ns = 0;
-    recorder->flush_due_ns = next_multiple(now_ns, FLUSH_PERIOD);
+    recorder->flush_due_ns = next_multiple(now_ns, FLUSH_INTERVAL);
     recorder->reading_due_ns = 0; /* the first call has no computation before it, so it must take the slow path */
 }
 
@@ -52,7 +52,7 @@ static bool flush_is_due(const struct recorder *recorder, int64_t now_ns)
 
 static void schedule_reading(struct recorder *recorder, int64_t now_ns)
 {
-    int64_t due_ns = now_ns + READING_PERIOD;
+    int64_t due_ns = now_ns + READING_INTERVAL;
     recorder->reading_due_ns = due_ns < recorder->flush_due_ns ? due_ns : recorder->flush_due_ns;
 }
 
@@ -82,13 +82,13 @@ static void report(struct recorder *recorder, struct reading reading, bool flush
     if (flush) {
         send_batch(recorder);
         counters_give_way(&recorder->meter.counters);
-        recorder->flush_due_ns = next_multiple(now_ns, FLUSH_PERIOD);
+        recorder->flush_due_ns = next_multiple(now_ns, FLUSH_INTERVAL);
     } else if (transport_has_backlog()) {
         send_backlog();
     }
     /* News of a preemption is urgent. All else can wait, and half as many batches cost the daemon half as much. */
     if (reading.involuntary_switches && reading.off_cpu_seconds > URGENT_SECONDS && recorder->flush_due_ns > now_ns)
-        recorder->flush_due_ns = next_multiple(now_ns, URGENT_FLUSH_PERIOD);
+        recorder->flush_due_ns = next_multiple(now_ns, URGENT_FLUSH_INTERVAL);
     schedule_reading(recorder, now_ns);
 }
 
@@ -106,8 +106,8 @@ struct visit recorder_enter_slowly(struct recorder *recorder, const struct bindi
 
     struct site *site = sites_find(&recorder->sites, binding, caller, frame);
     site->row = batch_call_row(batch, binding->signature.call);
-    site->place = beacon_place(site->offset, binding->signature.call, site->module);
-    recorder->whereabouts->place = site->place | INSIDE_MPI;
+    site->position = beacon_position(site->offset, binding->signature.call, site->module);
+    recorder->whereabouts->position = site->position | INSIDE_MPI;
     if (recorder->previous_id)
         add_event(recorder, site, COMPUTATION, recorder->previous_id, now_ns);
     else

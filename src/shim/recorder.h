@@ -7,8 +7,8 @@
 
 #define LONG_EVENT (250 * MICROSECOND)
 #define LONGEST_FOLDED_GAP (2 * MICROSECOND)
-#define FLUSH_PERIOD (200 * MILLISECOND)
-#define URGENT_FLUSH_PERIOD (100 * MILLISECOND)
+#define FLUSH_INTERVAL (200 * MILLISECOND)
+#define URGENT_FLUSH_INTERVAL (100 * MILLISECOND)
 
 /* The call in progress. */
 struct visit {
@@ -39,9 +39,9 @@ struct visit recorder_enter_slowly(struct recorder *, const struct binding *, co
 void recorder_leave_slowly(struct recorder *, struct visit, uint64_t bytes, bool fruitless);
 void recorder_find_context(struct recorder *, struct site *, struct recent_context *, enum kind, uint64_t detail);
 
-static inline int64_t next_multiple(int64_t now_ns, int64_t period_ns)
+static inline int64_t next_multiple(int64_t now_ns, int64_t interval_ns)
 {
-    return (now_ns / period_ns + 1) * period_ns;
+    return (now_ns / interval_ns + 1) * interval_ns;
 }
 
 /* Unsigned, so that a clock which has stepped back is synchronised too. */
@@ -73,7 +73,7 @@ ALWAYS_INLINE void end_call(struct recorder *recorder, struct visit visit, uint6
     total->nanoseconds += now_ns - visit.start_ns;
     total->bytes += bytes;
     struct whereabouts *whereabouts = recorder->whereabouts;
-    whereabouts->place = visit.site->place;
+    whereabouts->position = visit.site->position;
     *(fruitless ? &whereabouts->polled_ns : &whereabouts->moved_ns) = now_ns;
     if (visit.may_fold && fruitless) {
         batch->events[batch->event_count - 1].seconds = (now_ns - recorder->polls_start_ns) * 1e-9f;
@@ -99,7 +99,7 @@ ALWAYS_INLINE struct visit recorder_enter(struct recorder *recorder, const struc
         return recorder_enter_slowly(recorder, binding, caller, frame);
 
     batch->totals[site->row].count++; /* now, since the call may never return */
-    recorder->whereabouts->place = site->place | INSIDE_MPI;
+    recorder->whereabouts->position = site->position | INSIDE_MPI;
     bool may_fold = binding->signature.flag >= 0 && recorder->polls_start_ns &&
                     now_ns - batch->end_ns <= LONGEST_FOLDED_GAP;
     if (!may_fold)

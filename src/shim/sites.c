@@ -44,11 +44,11 @@ static _Unwind_Reason_Code note_caller(struct _Unwind_Context *context, void *da
         walk->floor = top;
         return address == walk->caller ? _URC_NO_REASON : _URC_END_OF_STACK;
     }
-    const uintptr_t *place = (const uintptr_t *)top - 1; /* x86 needs no search */
-    for (int words = 0; address && (uintptr_t)place >= walk->floor && words < MAX_FRAME_WORDS; words++, place--) {
-        if (*place != address)
+    const uintptr_t *saved_at = (const uintptr_t *)top - 1; /* x86 needs no search */
+    for (int words = 0; address && (uintptr_t)saved_at >= walk->floor && words < MAX_FRAME_WORDS; words++, saved_at--) {
+        if (*saved_at != address)
             continue;
-        site->callers[site->caller_count].place = place;
+        site->callers[site->caller_count].saved_at = saved_at;
         site->callers[site->caller_count].address = address;
         walk->floor = top;
         return ++site->caller_count < STACK_DEPTH - 1 ? _URC_NO_REASON : _URC_END_OF_STACK;

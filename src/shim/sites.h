@@ -21,12 +21,12 @@ struct site {
     int caller_count;
     uint16_t module, row;
     struct {
-        const uintptr_t *place;
+        const uintptr_t *saved_at;
         uintptr_t address;
     } callers[STACK_DEPTH - 1];
     struct recent_context computation, call;
     struct known_type type;
-    uint64_t id, offset, place;
+    uint64_t id, offset, position;
 };
 
 /* One thread's. All zero is a valid start. */
@@ -43,7 +43,7 @@ struct sites {
 /* Loads the unwinder. Without one, a site is the return address alone. */
 void sites_prepare(void);
 
-/* `caller` is the wrapper's return address, and `frame` an address in its frame. Leaves `row` and `place` unset. */
+/* `caller` is the wrapper's return address, and `frame` lies in its frame. Leaves `row` and `position` unset. */
 struct site *sites_find(struct sites *sites, const struct binding *binding, const void *caller, const void *frame);
 
 /* True only if unwinding shows that the wrapper which had this caller and frame is no longer on the stack. */
@@ -54,11 +54,11 @@ ALWAYS_INLINE uint64_t site_key(const struct binding *binding, const void *calle
     return hash_mix((uintptr_t)caller, (uintptr_t)frame + (uintptr_t)binding);
 }
 
-/* How many of the site's return addresses are on the stack now. Each one that is vouches for the next one's place. */
-ALWAYS_INLINE int callers_in_place(const struct site *site)
+/* How many of the site's return addresses are still on the stack. Each of them vouches for where the next is saved. */
+ALWAYS_INLINE int callers_on_stack(const struct site *site)
 {
     int same = 0;
-    while (same < site->caller_count && *site->callers[same].place == site->callers[same].address)
+    while (same < site->caller_count && *site->callers[same].saved_at == site->callers[same].address)
         same++;
     return same;
 }
@@ -70,11 +70,11 @@ ALWAYS_INLINE struct site *sites_look_up(struct sites *sites, uint64_t *key, str
         struct site *site = **slot;
         if (UNLIKELY(site->key != *key))
             continue;
-        int same = callers_in_place(site);
+        int same = callers_on_stack(site);
         if (same == site->caller_count)
             return site;
         /* The same call at the same depth, reached by another path. Where the paths part tells them apart. */
-        probe = *key = hash_mix(*key + same, *site->callers[same].place);
+        probe = *key = hash_mix(*key + same, *site->callers[same].saved_at);
     }
     return NULL;
 }

@@ -159,13 +159,13 @@ static uint8_t *find_room(size_t size)
 {
     if (!first)
         return ring;
-    uint8_t *oldest = (uint8_t *)first, *place = last->frame + (last->size + 7) / 8 * 8;
-    if (place > oldest) {
-        if (place + size <= ring + QUEUE_BYTES)
-            return place;
-        place = ring;
+    uint8_t *oldest = (uint8_t *)first, *start = last->frame + (last->size + 7) / 8 * 8;
+    if (start > oldest) {
+        if (start + size <= ring + QUEUE_BYTES)
+            return start;
+        start = ring;
     }
-    return place + size <= oldest ? place : NULL;
+    return start + size <= oldest ? start : NULL;
 }
 
 uint8_t *transport_reserve(size_t size)

@@ -21,7 +21,7 @@ def program(cluster, habits):
     return f"{cluster.install(habits)} none"
 
 
-def places(ends):
+def hosts_and_steps(ends):
     return sorted((end["host"], end["step"]) for end in ends)
 
 
@@ -40,7 +40,7 @@ def test_each_step_is_a_run_with_the_jobs_user_and_account(cluster, program):
     job = cluster.submit(script, "--nodes=2", "--account=chem", LD_PRELOAD="libm.so.6")
     assert cluster.output(job).split() == ["/opt/rankwatch/lib/librankwatch.so:libm.so.6"] * 3
     ends = cluster.ends(job, 4)
-    assert places(ends) == [("n1", "0"), ("n1", "1"), ("n2", "0"), ("n2", "1")]
+    assert hosts_and_steps(ends) == [("n1", "0"), ("n1", "1"), ("n2", "0"), ("n2", "1")]
     assert {end["run"] for end in ends} == {f"slurm-{job}.0.0", f"slurm-{job}.1.0"}
     assert {(end["uid"], end["user"], end["account"]) for end in ends} == {(USER.pw_uid, USER.pw_name, "chem")}
 
