@@ -30,6 +30,8 @@ def test_help_has_an_example_and_loads_nothing_heavy(command):
     [
         ([], 2, "give a command"),
         (["walk"], 2, "no command 'walk'"),
+        (["reprot"], 2, "did you mean `report`?"),
+        (["help", "stats"], 2, "did you mean `status`?"),
         (["demo", "--fast"], 2, "rankwatch demo --help"),
         (["run"], 2, "after `--`"),
         (["run", "--alert", "x", "--", "true"], 2, "--alert"),
@@ -54,6 +56,11 @@ def test_help_has_an_example_and_loads_nothing_heavy(command):
 )
 def test_a_mistake_gets_one_line_that_says_what_to_do(arguments, code, advice):
     assert_one_line(rankwatch(*arguments), code, advice)
+
+
+@pytest.mark.parametrize("words", [[], ["run"], ["fingerprint", "train"]])
+def test_help_is_a_command_too(words):
+    assert rankwatch("help", *words, check=True).stdout == rankwatch(*words, "--help").stdout
 
 
 def test_the_demo_says_how_to_get_mpirun(tmp_path):

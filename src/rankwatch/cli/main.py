@@ -4,8 +4,10 @@ import gc
 import importlib
 import os
 import sys
+from contextlib import suppress
 
 from rankwatch.cli.parsing import Parser
+from rankwatch.cli.streams import STDOUT_NAME, guard_streams
 from rankwatch.records.errors import RankwatchError, UsageError
 
 COMMANDS = {
@@ -30,26 +32,31 @@ COMMANDS = {
 
 
 def main() -> int:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    closed_streams = guard_streams()
     try:
-        code = _dispatch(sys.argv[1:])
+        try:
+            code = _dispatch(sys.argv[1:], closed_streams)
+        except SystemExit as end:  # after the help, which may not have been written yet
+            code = int(end.code or 0)
         sys.stdout.flush()
     except UsageError as error:
         return _fail(str(error), 2)
     except RankwatchError as error:
         return _fail(str(error), 1)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
     except OSError as error:
+        if isinstance(error, BrokenPipeError) and error.filename == STDOUT_NAME:
+            return 1  # the reader has had enough, as `head` does
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     except KeyboardInterrupt:
+        _flush_results()
         return 130
     gc.freeze()  # spares the last collection, which is a tenth of a short command
     return code
 
 
-def _dispatch(arguments: list[str]) -> int:
+def _dispatch(arguments: list[str], closed_streams: list[int]) -> int:
+    if arguments[:1] == ["help"]:
+        arguments = [*(word for word in arguments[1:3] if word != "help"), "--help"]
     if not arguments or arguments[0] not in COMMANDS:
         _explain(arguments)
     name = arguments[0]
@@ -59,6 +66,7 @@ def _dispatch(arguments: list[str]) -> int:
     options = parser.parse_args(arguments[1:])
     # A job gets the caller's environment. Only we should do without BLAS's pool of threads.
     options.environment = dict(os.environ)
+    options.closed_streams = closed_streams
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     return int(command.run(options) or 0)
 
@@ -71,7 +79,7 @@ def _explain(arguments: list[str]) -> None:
         f"Finds what slows an MPI job: when, which rank, what type, which process.\n\ncommands:\n{listing}\n\n"
         "example:\n  rankwatch run -- mpirun -np 2 ./solver",
     )
-    parser.add_argument("command", nargs="?", metavar="COMMAND", help="each has its own --help")
+    parser.add_argument("command", nargs="?", metavar="COMMAND", help="`rankwatch help COMMAND` tells more")
     parser.add_argument("--version", action="store_true", help="print the version")
     options = parser.parse_args(arguments[:1])
     if options.version:
@@ -79,9 +87,21 @@ def _explain(arguments: list[str]) -> None:
 
         print(f"rankwatch {version('rankwatch')}")
         parser.exit()
-    parser.error(f"there is no command {options.command!r}" if arguments else "give a command, such as `demo`")
+    if not options.command:
+        parser.error("give a command, such as `demo`")
+    from difflib import get_close_matches
+
+    likely = get_close_matches(options.command.lower(), [*COMMANDS, "help"], 1)
+    parser.error(f"there is no command {options.command!r}" + (f" (did you mean `{likely[0]}`?)" if likely else ""))
+
+
+def _flush_results() -> None:
+    """For a command that has failed already, and whose first failure is the one to tell."""
+    with suppress(OSError):
+        sys.stdout.flush()
 
 
 def _fail(message: str, code: int) -> int:
+    _flush_results()
     print("rankwatch:", " ".join(message.splitlines()), file=sys.stderr)
     return code

@@ -27,6 +27,10 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
+    def print_help(self, file: Any = None) -> None:
+        """argparse's own hides a failure to write."""
+        print(self.format_help(), end="", file=file)
+
     def add_model(self) -> None:
         self.add_argument("--model", type=Path, metavar="M", help="a model file, in place of the shipped one")
 

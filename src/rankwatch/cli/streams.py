@@ -1,0 +1,50 @@
+"""Standard streams that may be closed, full, or a pipe that nobody reads."""
+
+import io
+import os
+import sys
+from typing import Any, TextIO
+
+STDOUT_NAME = "standard output"
+
+# Opened the wrong way round, stdin and stdout fail as closed ones do. Messages to stderr just vanish.
+_PLACEHOLDER_FLAGS = (os.O_WRONLY, os.O_RDONLY, os.O_WRONLY)
+
+
+class _Results(io.FileIO):
+    """Fails once, so that Python's last flush does not fail again and change the exit code."""
+
+    _failed = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self._failed else os.write(self.fileno(), data)
+        except OSError as error:
+            self._failed, error.filename = True, STDOUT_NAME
+            raise
+
+
+class _Messages(io.FileIO):
+    """A message that cannot be written is no reason to stop, and there is nowhere to say so."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return os.write(self.fileno(), data)
+        except OSError:
+            return len(data)
+
+
+def guard_streams() -> list[int]:
+    """Returns the descriptors that were closed. Placeholders take them, or the next file or socket would."""
+    closed = [number for number, stream in enumerate((sys.stdin, sys.stdout, sys.stderr)) if stream is None]
+    for number in closed:
+        os.set_inheritable(os.open(os.devnull, _PLACEHOLDER_FLAGS[number]), True)
+    sys.stdout = _as_text(_Results(1, "w", closefd=False), sys.stdout)
+    sys.stderr = _as_text(_Messages(2, "w", closefd=False), sys.stderr)
+    return closed
+
+
+def _as_text(file: io.FileIO, original: Any) -> TextIO:
+    by_line = not original or original.line_buffering or original.write_through
+    encoding = original.encoding if original else "utf-8"
+    return io.TextIOWrapper(io.BufferedWriter(file), encoding, "backslashreplace", line_buffering=bool(by_line))
