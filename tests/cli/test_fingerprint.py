@@ -22,7 +22,8 @@ def test_show_gives_the_profile_and_says_how_much_of_a_cut_log_is_missing(tmp_pa
     (whole,) = json_lines(rankwatch("fingerprint", "show", "--json", MELT, check=True).stdout)
     assert (whole["ranks"], whole["ranks_read"], whole["calls"]["MPI_Send"]["count"]) == (4, 4, 4 * 4060)
     (tmp_path / "cut").write_bytes(gzip.decompress(MELT.read_bytes())[:-400])
-    assert "3 of 4 ranks (1 missing)" in rankwatch("fingerprint", "show", tmp_path / "cut", check=True).stdout
+    result = rankwatch("fingerprint", "show", tmp_path / "cut")
+    assert (result.returncode, "3 of 4 ranks (1 missing)" in result.stdout) == (1, True)
 
 
 def test_in_a_batch_the_good_logs_get_their_answers_and_a_bad_one_gets_a_line(tmp_path):

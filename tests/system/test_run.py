@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import signal
 import subprocess
 import sys
@@ -24,6 +25,8 @@ def test_a_fault_in_a_users_job_is_reported_and_replays_to_the_same_alerts(mpi, 
         cpus = {int(words[1]): words[-1] for words in (run.stdout.readline().split() for _ in range(2))}
         time.sleep(1)
         truth = json.loads(rankwatch("inject", "SOCK_1KB_1Mesg", "--cpu", cpus[1]).stdout)
+        wait_until(lambda: f'"pid":{truth["pid"]},' in (tmp_path / "alerts").read_text())
+        assert run.poll() is None
         output, summary = run.communicate()
     assert (run.returncode, "largest error" in output) == (0, True)
     live = (tmp_path / "alerts").read_text()
@@ -32,7 +35,9 @@ def test_a_fault_in_a_users_job_is_reported_and_replays_to_the_same_alerts(mpi, 
     assert closed["start"] < truth["start"] + 0.5 < closed["end"]
     assert "watched solver: 2 ranks" in summary
     assert f"to rankwatch-fault (pid {truth['pid']}," in summary
-    assert rankwatch("replay", "--json", tmp_path / "trace").stdout == live
+    assert opened["user"] == closed["user"] == pwd.getpwuid(os.getuid()).pw_name
+    replayed = rankwatch("replay", "--json", tmp_path / "trace").stdout
+    assert replayed == live.replace(f'"user":"{closed["user"]}"', '"user":null')
     profile = json.loads((tmp_path / "profile").read_text())
     assert (profile["ranks"], profile["calls"]["MPI_Comm_size"]["count"]) == (2, 2)
     assert profile["wall_seconds"] > 4
@@ -97,10 +102,11 @@ def test_a_job_runs_where_the_kernels_cannot_be_cached():
     assert rankwatch("run", "--", "echo", "ran", env=nowhere).stdout == "ran\n"
 
 
-def test_a_full_disk_stops_the_watching_and_not_the_job(habits):
+def test_a_full_disk_costs_one_output_and_not_the_job(habits):
     result = rankwatch("run", "--profile", "/dev/full", "--", *OPEN_MPI.launch(habits, "none", 0.1))
     assert result.returncode == 0
-    assert "No space left on device" in result.stderr
+    assert "/dev/full: No space left on device" in result.stderr
+    assert "watched habits" in result.stderr
 
 
 @pytest.mark.long

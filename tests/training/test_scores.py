@@ -1,10 +1,17 @@
+import shutil
+
 import pytest
 from msgspec.structs import replace
 
-from rankwatch.records.truth import Injection
+from rankwatch.records.inputs import Scan
+from rankwatch.records.trace import read_trace
+from rankwatch.records.truth import Injection, read_truth, write_truth
+from rankwatch.store.models import load_model
+from rankwatch.training.evaluation import judge_run
 from rankwatch.training.matching import Report, match
 from rankwatch.training.scores import RunResult, rate, score, share
 from rigs.scenes import Scene
+from rigs.service import FIXTURES
 
 (ALERT,) = Scene().run(1).hit([1], 1).run(1).closed
 FAULT = Injection(name="CPU_incr", type="cpu", rank=1, cpu=1, pid=900, start=ALERT.start, end=ALERT.end)
@@ -52,3 +59,13 @@ def test_an_alert_over_several_faults_counts_once():
 def test_intervals_match_the_textbook():
     assert str(share([True] * 9 + [False])) == "9/10 90.0% [60-98]"
     assert rate(0, hours=1).high == 3.0
+
+
+@pytest.mark.parametrize(("shift", "right"), [(0, 3), (1_000_000, 0)], ids=["parent", "stranger"])
+def test_the_child_of_an_injected_script_is_the_right_culprit(tmp_path, shift, right):
+    run = shutil.copytree(FIXTURES / "run-1", tmp_path / "run")
+    scans = [record for record in read_trace(run)[1] if isinstance(record, Scan)]
+    parents = {one.pid: one.ancestors[0] for scan in scans for one in scan.suspects if one.ancestors}
+    truth = read_truth(run)
+    write_truth(run, replace(truth, faults=[replace(one, pid=parents[one.pid] + shift) for one in truth.faults]))
+    assert sum(outcome.right_culprit for outcome in judge_run(run, load_model()).outcomes) == right

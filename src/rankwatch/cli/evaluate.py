@@ -8,7 +8,7 @@ example:
 from argparse import Namespace
 from pathlib import Path
 
-from rankwatch.cli.parsing import Parser, detection_settings
+from rankwatch.cli.parsing import Complaints, Parser, detection_settings
 
 
 def add_arguments(parser: Parser) -> None:
@@ -23,7 +23,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_recipe()
 
 
-def run(options: Namespace) -> None:
+def run(options: Namespace) -> int:
     import msgspec
 
     from rankwatch.records.truth import find_runs
@@ -31,16 +31,25 @@ def run(options: Namespace) -> None:
     from rankwatch.training import comparisons
     from rankwatch.training.evaluation import evaluate, judge_runs
     from rankwatch.training.fitting import Recipe
+    from rankwatch.training.soundness import with_sound_trace, with_sound_truth
     from rankwatch.training.tables import as_text, table
 
-    runs, model, settings = find_runs(options.runs), load_model(options.model), detection_settings(options)
+    def sound_runs(folders: list[Path], keep_cut: bool) -> list[Path]:
+        return with_sound_trace(with_sound_truth(find_runs(folders), complain), complain, keep_cut)
+
+    complain, model = Complaints(), load_model(options.model)
+    runs, settings = (
+        sound_runs(options.runs, not options.paper_models),
+        detection_settings(options) | {"allow_cut": True},
+    )
     if options.paper_models:
         recipe = Recipe(options.classifier, options.threshold)
-        scores = comparisons.compare_paper_models(runs, find_runs([options.paper_models]), model, recipe)
+        scores = comparisons.compare_paper_models(runs, sound_runs([options.paper_models], False), model, recipe)
     elif options.sweep or options.parts:
         scores = comparisons.compare(runs, model, comparisons.SWEEP if options.sweep else comparisons.PARTS, settings)
     else:
         evaluation = evaluate(judge_runs(runs, model, **settings))
         print(msgspec.json.encode(evaluation).decode() if options.json else as_text(evaluation))
-        return
+        return complain.exit_code
     print(msgspec.json.encode(scores).decode() if options.json else table(scores))
+    return complain.exit_code

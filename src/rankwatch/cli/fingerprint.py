@@ -4,6 +4,7 @@ example:
   rankwatch fingerprint identify logs/
 """
 
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -104,13 +105,16 @@ def _explain(options: Namespace, complain: Complaints) -> None:
 
 
 def _train(options: Namespace, complain: Complaints) -> None:
+    from rankwatch.records.outputs import check_outputs, is_stream
     from rankwatch.store.code_models import CODE_MODELS
-    from rankwatch.training.codes.corpus import read_corpus
+    from rankwatch.training.codes.corpus import corpus_logs, read_corpus
     from rankwatch.training.codes.fitting import fit_codes
 
+    check_outputs([options.output], corpus_logs(options.corpus))
     model = fit_codes(read_corpus(options.corpus, complain), options.features)
     CODE_MODELS.save(options.output, model)
-    print(f"wrote {options.output}: {len(model.codes)} codes from {len(model.examples)} runs")
+    summary = f"wrote {options.output}: {len(model.codes)} codes from {len(model.examples)} runs"
+    print(summary, file=sys.stderr if is_stream(options.output) else sys.stdout)  # the model may be on stdout
 
 
 def _evaluate(options: Namespace, complain: Complaints) -> None:
@@ -118,10 +122,13 @@ def _evaluate(options: Namespace, complain: Complaints) -> None:
         raise UsageError(f"--picture {options.picture} must end in .png, .svg or .pdf")
     import msgspec
 
-    from rankwatch.training.codes.corpus import read_corpus
+    from rankwatch.records.outputs import check_outputs
+    from rankwatch.training.codes.corpus import corpus_logs, read_corpus
     from rankwatch.training.codes.evaluation import evaluate_codes
     from rankwatch.training.codes.tables import evaluation_text
 
+    if options.picture:
+        check_outputs([options.picture], corpus_logs(options.corpus))
     evaluation = evaluate_codes(read_corpus(options.corpus, complain), options.folds, options.features)
     print(msgspec.json.encode(evaluation).decode() if options.json else evaluation_text(evaluation))
     if options.picture:
@@ -132,6 +139,7 @@ def _evaluate(options: Namespace, complain: Complaints) -> None:
 
 def _read(paths: list[Path], complain: Complaints) -> Iterator[tuple[Path, "Log"]]:
     from rankwatch.fingerprint.ipm.batch import find_logs, read_logs
+    from rankwatch.fingerprint.ipm.damage import damage_of
     from rankwatch.fingerprint.ipm.log import LogError
 
     found = find_logs(paths)
@@ -142,6 +150,8 @@ def _read(paths: list[Path], complain: Complaints) -> Iterator[tuple[Path, "Log"
             complain(str(log))
         else:
             yield path, log
+            if damage := damage_of(path, log):
+                complain(damage)
 
 
 def _print_json(fields: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ example:
 """
 
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from rankwatch.cli.parsing import Complaints, Parser
@@ -34,11 +35,15 @@ def run(options: Namespace) -> int:
             "give recorded runs with --model, --codes with --code-model, or a model with --rollback; "
             "see `rankwatch refresh --help`"
         )
+    from rankwatch.records.outputs import check_folder
+
+    _check_apart(options, [path for path, _ in wanted])
     complain = Complaints()
     for path, refresh in wanted:
         try:
             if not path.parent.is_dir():
                 raise RankwatchError(f"the folder {path.parent} does not exist; make it, or choose another")
+            check_folder(path.parent)
             if not refresh(options, complain):
                 raise RankwatchError(f"the new model is worse on the runs held out, so {path} stays as it was")
             print("rolled back" if options.rollback else "installed", path)
@@ -47,20 +52,38 @@ def run(options: Namespace) -> int:
     return complain.exit_code
 
 
-def _refresh_faults(options: Namespace, _: Complaints) -> bool:
+def _check_apart(options: Namespace, models: list[Path]) -> None:
+    from rankwatch.records.outputs import check_apart
+    from rankwatch.records.truth import TRUTH_NAME, files_of
+    from rankwatch.store.envelope import previous_path
+    from rankwatch.training.codes.corpus import corpus_logs
+
+    for path in models:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is not a file, so no model can be installed there")
+    inputs = [path for folder in options.runs for truth in folder.rglob(TRUTH_NAME) for path in files_of(truth.parent)]
+    with suppress(RankwatchError, OSError):  # reading the logs will say so, after the other model has had its turn
+        inputs += corpus_logs(options.codes) if options.codes else []
+    check_apart([*models, *map(previous_path, models)], inputs)
+
+
+def _refresh_faults(options: Namespace, complain: Complaints) -> bool:
     from rankwatch.records.truth import find_runs
     from rankwatch.store.models import FAULT_MODELS
-    from rankwatch.training.fitting import Recipe, fit_model
+    from rankwatch.training.fitting import Recipe, fit_model, worth_learning
     from rankwatch.training.refreshing import refresh
+    from rankwatch.training.soundness import with_sound_trace, with_sound_truth
     from rankwatch.training.tables import table
 
     path, recipe = options.model, None if options.types_only else Recipe(options.classifier, options.threshold)
     if options.rollback:
         FAULT_MODELS.roll_back(path)
-    elif options.force:
-        FAULT_MODELS.install(path, fit_model(find_runs(options.runs), FAULT_MODELS.installed(path), recipe))
+        return True
+    runs = with_sound_trace(worth_learning(with_sound_truth(find_runs(options.runs), complain)), complain)
+    if options.force:
+        FAULT_MODELS.install(path, fit_model(runs, FAULT_MODELS.installed(path), recipe))
     else:
-        passed, scores = refresh(find_runs(options.runs), path, recipe)
+        passed, scores = refresh(runs, path, recipe)
         print(table(scores))
         return passed
     return True

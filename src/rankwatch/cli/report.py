@@ -17,12 +17,17 @@ def add_arguments(parser: Parser) -> None:
     parser.add_model()
 
 
-def run(options: Namespace) -> None:
+def run(options: Namespace) -> int:
+    from rankwatch.records.outputs import check_outputs, replace_files
+    from rankwatch.records.text import printable
+    from rankwatch.records.truth import files_of
     from rankwatch.report.findings import gather
     from rankwatch.report.page import render
-    from rankwatch.store.models import load_model
+    from rankwatch.store.models import FAULT_MODELS, load_model
 
+    check_outputs([options.output], [*files_of(options.trace), options.model or FAULT_MODELS.shipped])
     findings = gather(options.trace, load_model(options.model))
-    options.output.write_text(render(findings), "utf-8")
+    replace_files({options.output: render(findings).encode(errors="backslashreplace")})
     for caveat in findings.caveats:
-        print("rankwatch:", caveat, file=sys.stderr)
+        print("rankwatch:", printable(caveat), file=sys.stderr)
+    return 0 if findings.whole else 1

@@ -5,6 +5,7 @@ example:
   rankwatch run --alerts alerts.jsonl -- mpirun -np 2 --bind-to core ./solver
 """
 
+import os
 from argparse import Namespace
 from pathlib import Path
 
@@ -26,8 +27,11 @@ def run(options: Namespace) -> int:
     from rankwatch.daemon.logs import configure_logs
     from rankwatch.lab.run import run_job
     from rankwatch.store.code_models import CODE_MODELS
-    from rankwatch.store.models import load_model
+    from rankwatch.store.models import FAULT_MODELS, load_model
 
+    _check_files(options, command, [options.model or FAULT_MODELS.shipped, options.code_model or CODE_MODELS.shipped])
+    for descriptor in options.closed_streams:  # the job finds them closed, as it would without us
+        os.set_inheritable(descriptor, False)
     configure_logs()
     return run_job(
         command,
@@ -39,3 +43,14 @@ def run(options: Namespace) -> int:
         record=options.record,
         settings=detection_settings(options),
     )
+
+
+def _check_files(options: Namespace, command: list[str], models: list[Path]) -> None:
+    from rankwatch.lab.private import job_files, missing_folders
+    from rankwatch.records.outputs import check_apart, check_outputs
+    from rankwatch.records.trace import TRACE_NAME
+
+    outputs = [path for path in (options.alerts, options.profile) if path]
+    if options.record:
+        check_apart([*outputs, options.record / TRACE_NAME, *missing_folders(options.record)])
+    check_outputs(outputs, [*models, *job_files(command), Path("/dev/stdin")])

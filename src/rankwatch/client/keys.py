@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 import zmq
@@ -20,8 +21,10 @@ def create_keys(name: Path) -> tuple[Path, Path]:
             raise RankwatchError(f"{path} exists already; choose another name, or remove it")
     public, secret = zmq.curve_keypair()
     text = f'curve\n    public-key = "{public.decode()}"\n'
-    _create(secret_path, f'{text}    secret-key = "{secret.decode()}"\n', 0o600)
-    _create(public_path, text, 0o644)
+    with ExitStack() as undo:  # half a pair would be useless, and in the way of the next try
+        _create(secret_path, f'{text}    secret-key = "{secret.decode()}"\n', 0o600, undo)
+        _create(public_path, text, 0o644, undo)
+        undo.pop_all()
     return public_path, secret_path
 
 
@@ -39,9 +42,13 @@ def read_key_pair(path: Path) -> tuple[bytes, bytes]:
     return public, secret
 
 
-def _create(path: Path, text: str, mode: int) -> None:
-    with open(path, "x", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(text)
+def _create(path: Path, text: str, mode: int, undo: ExitStack) -> None:
+    try:
+        with open(path, "x", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            undo.callback(path.unlink)
+            file.write(text)
+    except OSError as error:
+        raise RankwatchError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _read(path: Path) -> tuple[bytes, bytes | None]:

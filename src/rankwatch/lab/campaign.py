@@ -2,7 +2,8 @@
 
 import random
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from tqdm import tqdm
 from rankwatch.detect.events import WARM_UP_SECONDS
 from rankwatch.detect.model import Model
 from rankwatch.lab.injection import Fault
-from rankwatch.lab.private import private_daemon
+from rankwatch.lab.private import JobStartError, job_files, private_daemon
 from rankwatch.lab.trial import Plan, run_trial
-from rankwatch.records.errors import RankwatchError
+from rankwatch.records.errors import RankwatchError, UsageError
+from rankwatch.records.trace import check_trace
 from rankwatch.records.truth import TRUTH_NAME, Truth, write_truth
 
 _SECONDS_AFTER_LAST_FAULT = 1.0
@@ -56,14 +58,48 @@ def record_campaign(campaign: Campaign, folder: Path, environment: Mapping[str, 
     """A run counts once its truth is written, so the same command resumes after an interrupt."""
     runs = {folder / name: plan for name, plan in list(campaign.plans().items())[campaign.share]}
     to_do = [run for run in runs if not (run / TRUTH_NAME).exists()]
+    if to_do:
+        _check_inputs(campaign, to_do)
     for run in tqdm(to_do, campaign.application, len(runs), initial=len(runs) - len(to_do), unit="run", disable=None):
-        if run.exists():
-            shutil.rmtree(run)
-        with private_daemon(model, run) as daemon, (log := run / "job.log").open("wb") as output:
+        with _in_place_of(run), private_daemon(model, run) as daemon, (log := run / "job.log").open("wb") as output:
             trial = run_trial(daemon, campaign.command, environment, runs[run], output)
         if trial.exit_code:
             raise RankwatchError(f"the job exited with code {trial.exit_code}; its output is in {log}")
         if not trial.watched:
             raise RankwatchError(f"the job spent under {WARM_UP_SECONDS:g} s in MPI; give it a longer input")
+        check_trace(run)  # a full disk stops the recording, and not the job
         write_truth(run, Truth(application=campaign.application, faults=trial.injections))
     return list(runs)
+
+
+def _check_inputs(campaign: Campaign, runs: list[Path]) -> None:
+    inputs = job_files(campaign.command)
+    for fault in campaign.faults:
+        if fault.command:
+            if not shutil.which(fault.command[0]):
+                raise RankwatchError(f"cannot find a program named {fault.command[0]}; give its path in --program")
+            inputs += job_files(fault.command)
+    for run in runs:
+        if run.is_symlink() or run.is_file():
+            raise RankwatchError(f"{run} is in the way of a run's folder; move it, or choose another --name")
+        for path in inputs:
+            if path.resolve().is_relative_to(run.resolve()):
+                raise UsageError(f"recording {run} would destroy the input {path}; choose another output")
+
+
+@contextmanager
+def _in_place_of(run: Path) -> Iterator[None]:
+    """What an interrupted run left is set aside, and comes back if the job cannot start."""
+    old = run.with_name(f".{run.name}.old")
+    shutil.rmtree(old, ignore_errors=True)
+    if run.exists():
+        run.rename(old)
+    try:
+        yield
+    except JobStartError:
+        shutil.rmtree(run)
+        if old.exists():
+            old.rename(run)
+        raise
+    finally:
+        shutil.rmtree(old, ignore_errors=True)

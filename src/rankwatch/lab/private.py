@@ -1,11 +1,12 @@
 """A job under a daemon of its own, which needs no root and opens no port."""
 
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,8 +17,26 @@ from rankwatch.detect.model import Model
 from rankwatch.lab.native import SHIM, native_path
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.trace import TRACE_NAME
 
 _POLL_SECONDS = 0.1
+
+
+class JobStartError(RankwatchError):
+    """The job never ran."""
+
+
+def job_files(command: Sequence[str]) -> list[Path]:
+    """The files that a command names. Behind a launcher, the real program and its input are among the arguments."""
+    if not shutil.which(command[0], os.F_OK):
+        raise JobStartError(f"cannot find a program named {command[0]}; load or install your MPI, or give its path")
+    names = [name for word in command for name in (word, word.partition("=")[2], shutil.which(word)) if name]
+    return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113 (a word may be too long for a name)
+
+
+def missing_folders(folder: Path) -> list[Path]:
+    """Those that recording into this one would make, the innermost first."""
+    return [path for path in (folder, *folder.parents) if not path.exists()]
 
 
 class PrivateDaemon:
@@ -36,7 +55,7 @@ class PrivateDaemon:
         try:
             job = subprocess.Popen(command, env=environment, close_fds=False, **streams)
         except OSError as error:
-            raise RankwatchError(f"cannot start {command[0]}: {error.strerror}") from None
+            raise JobStartError(f"cannot start {command[0]}: {error.strerror}") from None
         raise_descriptor_limit()  # only now, so that the job keeps the limit that it would have had
         return job
 
@@ -63,6 +82,16 @@ def private_daemon(model: Model, record: Path | None = None, **changes: Any) -> 
     settings = DetectionSettings(host=socket.gethostname(), **changes)
     # Schedulers set TMPDIR to paths that are too long for a socket.
     parent = None if len(os.fsencode(tempfile.gettempdir())) < 70 else "/tmp"
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rankwatch-", dir=parent)))
-        yield PrivateDaemon(stack.enter_context(closing(Watcher(folder / "socket", settings, model, record))), folder)
+    new_folders = missing_folders(record) if record else []
+    try:
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rankwatch-", dir=parent)))
+            watcher = stack.enter_context(closing(Watcher(folder / "socket", settings, model, record)))
+            yield PrivateDaemon(watcher, folder)
+    except JobStartError:
+        if record:  # a trace of nothing would be in the way of the next try
+            with suppress(OSError):
+                (record / TRACE_NAME).unlink()
+                for new in new_folders:
+                    new.rmdir()
+        raise

@@ -1,16 +1,17 @@
 """Watches a user's job. Whatever happens to the watching, the job goes on and its exit code comes back."""
 
 import os
-import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from rankwatch.daemon.users import UserNames
 from rankwatch.detect.model import Model
 from rankwatch.fingerprint.model import CodeModel
 from rankwatch.fingerprint.policy import fingerprint
@@ -18,7 +19,7 @@ from rankwatch.lab.private import PrivateDaemon, private_daemon
 from rankwatch.lab.signals import SignalRelay
 from rankwatch.node.symbols import told
 from rankwatch.records.alert import Alert
-from rankwatch.records.errors import RankwatchError
+from rankwatch.records.outputs import OutputFile
 from rankwatch.records.profile import JobEnd, Profile, add_calls
 from rankwatch.records.text import counted, describe, describe_end
 
@@ -36,19 +37,18 @@ def run_job(
     record: Path | None,
     settings: Mapping[str, Any],
 ) -> int:
-    if not shutil.which(command[0], os.F_OK):
-        raise RankwatchError(f"cannot find a program named {command[0]}; load or install your MPI, or give its path")
+    users = UserNames()
+    users.of(os.getuid())  # so that the answer is there for the first alert
     with ExitStack() as stack:
-        # Opened first, so that a bad path is refused before the job has spent its time.
-        alerts_file = stack.enter_context(alerts.open("wb", buffering=0)) if alerts else None
-        profile_file = stack.enter_context(profile.open("wb", buffering=0)) if profile else None
+        alerts_file = stack.enter_context(closing(OutputFile(alerts))) if alerts else None
+        profile_file = stack.enter_context(closing(OutputFile(profile))) if profile else None
         daemon = stack.enter_context(private_daemon(model, record, **settings))
         job = daemon.launch(command, environment)
         SignalRelay(job)
         try:
-            faults, ends = _watch(daemon, job, alerts_file)
+            faults, ends = _watch(daemon, job, users, alerts_file)
             if profile_file:
-                profile_file.write(msgspec.json.format(msgspec.json.encode(_whole_profile(ends))) + b"\n")
+                _write(profile_file.replace, msgspec.json.format(msgspec.json.encode(_whole_profile(ends))) + b"\n")
             for line in _summary(faults, ends, codes):
                 _say(line)
             stack.close()
@@ -62,21 +62,35 @@ def run_job(
 
 
 def _watch(
-    daemon: PrivateDaemon, job: "subprocess.Popen[bytes]", alerts_file: BinaryIO | None
+    daemon: PrivateDaemon, job: "subprocess.Popen[bytes]", users: UserNames, alerts_file: OutputFile | None
 ) -> tuple[list[Alert], list[JobEnd]]:
     faults, ends = [], []
+    if alerts_file and not _write(alerts_file.append, b""):
+        alerts_file = None
     for outputs in daemon.follow(job):
         for output in outputs:
             if isinstance(output, JobEnd):
                 ends.append(output)
             elif isinstance(output, Alert):
-                if alerts_file:
-                    alerts_file.write(msgspec.json.encode(output) + b"\n")
+                user = None if output.uid is None else users.of(output.uid)
+                line = msgspec.json.encode(replace(output, user=user)) + b"\n"
+                if alerts_file and not _write(alerts_file.append, line):
+                    alerts_file = None
                 if output.state == "closed":
                     faults.append(output)
                 else:
                     _say(describe(output))
     return faults, ends
+
+
+def _write(write: Callable[[bytes], None], data: bytes) -> bool:
+    """An output that fails costs only itself."""
+    try:
+        write(data)
+    except OSError as error:
+        _say(f"cannot write {error.filename}: {error.strerror}")
+        return False
+    return True
 
 
 def _whole_profile(ends: list[JobEnd]) -> Profile:
@@ -108,5 +122,4 @@ def _summary(faults: list[Alert], ends: list[JobEnd], codes: CodeModel) -> list[
 
 
 def _say(line: str) -> None:
-    with suppress(OSError):
-        print(f"rankwatch: {line}", file=sys.stderr, flush=True)
+    print(f"rankwatch: {line}", file=sys.stderr, flush=True)

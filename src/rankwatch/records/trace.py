@@ -19,7 +19,11 @@ TRACE_NAME = "trace.msgpack.gz"
 MAX_RECORD_BYTES = 4 << 20
 
 
-class TraceCutShortError(RankwatchError):
+class TraceDamagedError(RankwatchError):
+    """Raised after the last record that can be read."""
+
+
+class TraceCutShortError(TraceDamagedError):
     """Raised after the last whole record of a trace whose writer never finished."""
 
 
@@ -49,14 +53,26 @@ class TraceWriter:
         self._file.close()
 
 
+def trace_path(run: Path) -> Path:
+    return run / TRACE_NAME if run.is_dir() else run
+
+
+def check_trace(path: Path) -> None:
+    """Reads it to its end, and raises what that raises."""
+    for _ in read_trace(path)[1]:
+        pass
+
+
 def read_trace(path: Path) -> tuple[TraceHeader, Iterator[Input]]:
     """Opens a folder that `--record` wrote, or the trace in it."""
-    if path.is_dir():
-        path = path / TRACE_NAME
+    path = trace_path(path)
     if not path.exists():
         raise RankwatchError(f"{path} does not exist; make a trace with `rankwatch run --record DIR`")
     maps = _read_maps(path)
-    first = next(maps, None)
+    try:
+        first = next(maps, None)
+    except TraceCutShortError:
+        raise TraceDamagedError(f"{path} is cut short before its first record") from None
     if not isinstance(first, dict) or first.get("format") != TRACE_FORMAT:
         raise RankwatchError(f"{path} is not a rankwatch trace; make one with `rankwatch run --record DIR`")
     if first.get("version") != TRACE_VERSION:
@@ -73,14 +89,18 @@ def _read_inputs(path: Path, maps: Iterator[Any]) -> Iterator[Input]:
         record = _convert(path, fields, Input)
         yield record
     if not isinstance(record, Stop):
-        raise TraceCutShortError(f"{path} is cut short, so the end of the run is missing")
+        raise _cut_short(path)
+
+
+def _cut_short(path: Path) -> TraceCutShortError:
+    return TraceCutShortError(f"{path} is cut short, so the end of the run is missing")
 
 
 def _convert(path: Path, fields: Any, kind: Any) -> Any:
     try:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
-        raise RankwatchError(f"{path} is damaged: {error}") from error
+        raise TraceDamagedError(f"{path} is damaged: {error}") from error
 
 
 def _read_maps(path: Path) -> Iterator[Any]:
@@ -91,8 +111,8 @@ def _read_maps(path: Path) -> Iterator[Any]:
                 unpacker.feed(chunk)
                 yield from unpacker
     except EOFError:
-        return
+        raise _cut_short(path) from None
     except (gzip.BadGzipFile, zlib.error, ValueError, msgpack.UnpackException) as error:
-        raise RankwatchError(
+        raise TraceDamagedError(
             f"{path} is damaged, or is not a rankwatch trace: {str(error) or 'it is not msgpack'}"
         ) from error

@@ -6,6 +6,8 @@ from typing import Literal
 import msgspec
 
 from rankwatch.records.errors import RankwatchError
+from rankwatch.records.outputs import replace_files
+from rankwatch.records.trace import trace_path
 
 TRUTH_NAME = "truth.json"
 TRUTH_VERSION = 1
@@ -33,9 +35,7 @@ class Truth(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def write_truth(folder: Path, truth: Truth) -> None:
-    draft = folder / f".{TRUTH_NAME}.new"
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(truth)) + b"\n")
-    draft.replace(folder / TRUTH_NAME)
+    replace_files({folder / TRUTH_NAME: msgspec.json.format(msgspec.json.encode(truth)) + b"\n"})
 
 
 def read_truth(folder: Path) -> Truth:
@@ -49,6 +49,12 @@ def read_truth(folder: Path) -> Truth:
     if truth.version != TRUTH_VERSION:
         raise RankwatchError(f"{path} has format {truth.version}, and this release reads {TRUTH_VERSION}")
     return truth
+
+
+def files_of(run: Path) -> tuple[Path, Path]:
+    """The trace and the truth of a recorded run, which is given by its folder or its trace."""
+    trace = trace_path(run)
+    return trace, trace.parent / TRUTH_NAME
 
 
 def find_runs(folders: list[Path]) -> list[Path]:

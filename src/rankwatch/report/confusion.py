@@ -1,10 +1,12 @@
 """A picture of which code was taken for which."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from rankwatch.records.outputs import replace_files
 from rankwatch.records.profile import UNCLASSIFIED
 
 
@@ -23,4 +25,6 @@ def draw_confusion(confusion: dict[str, dict[str, int]], path: Path) -> None:
     axes.set_xticks(range(len(answers)), answers, rotation=90, parse_math=False)
     axes.set_yticks(range(len(confusion)), list(confusion), parse_math=False)
     axes.set(xlabel="answer", ylabel="true code")
-    figure.savefig(path, dpi=120)
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=120)
+    replace_files({path: picture.getvalue()})

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from rankwatch.detect.jobs import Job
 from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
-from rankwatch.records.trace import TraceCutShortError
+from rankwatch.records.errors import RankwatchError
+from rankwatch.records.trace import TraceCutShortError, TraceDamagedError
 from rankwatch.records.truth import TRUTH_NAME, Injection, Truth, read_truth
 from rankwatch.records.wire import Batch
 from rankwatch.report.regions import Regions
@@ -56,6 +57,7 @@ class Findings:
     reports: list[Report] = field(default_factory=list)  # of every job, left out or not
     unplaced: list[Injection] = field(default_factory=list)  # the faults that hit none of `jobs`
     caveats: list[str] = field(default_factory=list)
+    whole: bool = True  # false if the trace or the truth is cut or damaged
 
 
 def gather(run: Path, model: Model) -> Findings:
@@ -69,14 +71,19 @@ class _Gatherer:
         self._replay.detector.on_scored = self._take
         self._jobs: dict[Job, JobFindings] = {}
         header, folder = self._replay.header, run if run.is_dir() else run.parent
-        truth = read_truth(folder) if (folder / TRUTH_NAME).exists() else None
-        self._findings = Findings(folder.resolve().name, header.settings.host, truth)
+        self._findings = Findings(folder.resolve().name, header.settings.host, None)
+        if (folder / TRUTH_NAME).exists():
+            try:
+                self._findings.truth = read_truth(folder)
+            except RankwatchError as error:
+                self._note_damage(f"the injected faults are not shown: {error}")
         if header.model_checksum != model.checksum or header.settings.method != "default":
             self._findings.caveats.append("this run was recorded with another model or method, so alerts may differ")
 
     def gather(self) -> Findings:
         findings, tally = self._findings, self._replay.detector.tally
-        findings.reports = sorted(reports_of(self._messages()), key=lambda report: report.alert.start)
+        reports = reports_of(self._messages(), self._replay.ancestors)
+        findings.reports = sorted(reports, key=lambda report: report.alert.start)
         self._leave_out_least_hit(list(self._jobs))
         findings.jobs = list(self._jobs.values())
         for found in findings.jobs:
@@ -96,7 +103,13 @@ class _Gatherer:
         try:
             yield from self._replay
         except TraceCutShortError:
-            self._findings.caveats.insert(0, "the trace is cut short, so the end of the run is missing")
+            self._note_damage("the trace is cut short, so the end of the run is missing")
+        except TraceDamagedError as error:
+            self._note_damage(f"some of the run may be missing or wrong: {error}")
+
+    def _note_damage(self, caveat: str) -> None:
+        self._findings.whole = False
+        self._findings.caveats.insert(0, caveat)
 
     def _take(self, job: Job, batch: Batch, scores: NDArray[Any]) -> None:
         message, clock = batch.message, self._replay.clock

@@ -1,7 +1,6 @@
 """What every model file shares: a version, a checksum, atomic installation, and the file before it."""
 
 import hashlib
-import os
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from rankwatch.records.errors import RankwatchError
+from rankwatch.records.outputs import replace_files
 
 MAX_MODEL_BYTES = 64 << 20
 
@@ -61,24 +61,21 @@ class ModelFormat(Generic[M]):
         return self.load(path if path.exists() else None)
 
     def save(self, path: Path, model: M) -> None:
-        _replace(path, self._encode(model))
+        _replace({path: self._encode(model)})
 
     def install(self, path: Path, model: M) -> None:
         """Keeps the file that was there for `roll_back`, unless the new one is the same."""
         data, before = self._encode(model), (path if path.exists() else self.shipped).read_bytes()
-        if data != before or not path.exists():
-            _replace(_previous(path), before)
-        _replace(path, data)
+        kept = {previous_path(path): before} if data != before or not path.exists() else {}
+        _replace(kept | {path: data})
 
     def roll_back(self, path: Path) -> None:
         """Swaps the installed model with the one before it, so a second rollback undoes the first."""
-        previous = _previous(path)
+        previous = previous_path(path)
         if not previous.exists():
             raise RankwatchError(f"{previous} does not exist, so there is no model to go back to")
         self.load(previous)
-        installed = path.read_bytes()
-        _replace(path, previous.read_bytes())
-        _replace(previous, installed)
+        _replace({path: previous.read_bytes(), previous: path.read_bytes()})
 
     def _encode(self, model: M) -> bytes:
         body = self.pack(model)
@@ -88,23 +85,15 @@ class ModelFormat(Generic[M]):
         return data
 
 
-def _previous(path: Path) -> Path:
+def previous_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.previous")
 
 
-def _replace(path: Path, data: bytes) -> None:
-    """A reader sees the old file or the new one, even after a crash."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+def _replace(contents: dict[Path, bytes]) -> None:
     try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        replace_files(contents)
     except OSError as error:
-        raise RankwatchError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)
+        raise RankwatchError(f"cannot write {error.filename}: {error.strerror}") from None
 
 
 def _checksum(body: bytes) -> str:

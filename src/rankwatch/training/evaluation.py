@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from rankwatch.detect.model import Model
 from rankwatch.detect.paper import WindowLabel
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.settings import DetectionSettings
-from rankwatch.records.trace import read_trace
+from rankwatch.records.trace import TraceCutShortError, read_trace
 from rankwatch.records.truth import Injection, read_truth
 from rankwatch.training.matching import match, reports_of, without_crowding
 from rankwatch.training.parallel import in_parallel
@@ -35,7 +35,7 @@ def judge_runs(runs: Sequence[Path], model: Model, **changes: Any) -> list[RunRe
     return list(in_parallel(lambda run: judge_run(run, model, **changes), runs))
 
 
-def judge_run(run: Path, model: Model, **changes: Any) -> RunResult:
+def judge_run(run: Path, model: Model, allow_cut: bool = False, **changes: Any) -> RunResult:
     """With today's default settings and these changes, whatever the run was recorded with."""
     truth, labels = read_truth(run), list[WindowLabel]()
     by_paper, application = changes.get("method") == "paper", model.applications.get(truth.application)
@@ -43,9 +43,17 @@ def judge_run(run: Path, model: Model, **changes: Any) -> RunResult:
         raise RankwatchError(f"the paper's method needs training on {truth.application}; run `rankwatch refresh` on it")
     replay = Replay(run, model, **asdict(DetectionSettings(host=read_trace(run)[0].settings.host)) | changes)
     replay.detector.on_window = labels.append
-    reports = without_crowding(reports_of(replay))
-    windows = _count_windows(labels, truth.faults if by_paper else [], replay)
-    outcomes = match(truth.faults, reports)
+    faults, messages = truth.faults, list[tuple[float, Alert]]()
+    try:
+        messages.extend(replay)
+    except TraceCutShortError:
+        if not allow_cut:
+            raise
+        cut = replay.clock.unix_ns * 1e-9
+        faults = [replace(one, whole=one.whole and one.end < cut) for one in faults if one.start < cut]
+    reports = without_crowding(reports_of(messages, replay.ancestors))
+    windows = _count_windows(labels, faults if by_paper else [], replay)
+    outcomes = match(faults, reports)
     return RunResult(run.name, truth.application, outcomes, reports, replay.watched_seconds, windows)
 
 

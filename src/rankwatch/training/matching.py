@@ -1,6 +1,6 @@
 """Sets a run's alerts beside its truth."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rankwatch.records.alert import Alert
@@ -13,6 +13,7 @@ class Report:
 
     alert: Alert
     opened: float
+    culprit_ancestors: Sequence[int] = ()
 
     def overlaps(self, fault: Injection) -> bool:
         return self.alert.end is not None and self.alert.start < fault.end and self.alert.end > fault.start
@@ -45,7 +46,10 @@ class Outcome:
 
     @property
     def right_culprit(self) -> bool:
-        return bool(self.report and (culprit := self.report.alert.culprit) and culprit.pid == self.fault.pid)
+        """A fault may be a script, whose child does the work."""
+        if not self.report or not (culprit := self.report.alert.culprit):
+            return False
+        return self.fault.pid in (culprit.pid, *self.report.culprit_ancestors)
 
     @property
     def found(self) -> bool:
@@ -57,13 +61,17 @@ class Outcome:
         return self.report.opened - self.fault.start if self.report else None
 
 
-def reports_of(messages: Iterable[tuple[float, Alert]]) -> list[Report]:
+def reports_of(
+    messages: Iterable[tuple[float, Alert]], ancestors: Mapping[int, Sequence[int]] | None = None
+) -> list[Report]:
+    """`ancestors` may still be filling while the messages are read."""
     opened: dict[str, float] = {}
     reports = []
     for sent, alert in messages:
         opened.setdefault(alert.id, sent)
         if alert.state == "closed":
-            reports.append(Report(alert, opened.pop(alert.id)))
+            line = ancestors.get(alert.culprit.pid, ()) if ancestors and alert.culprit else ()
+            reports.append(Report(alert, opened.pop(alert.id), line))
     return reports
 
 

@@ -11,13 +11,13 @@ from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import Input, Scan, Stop, Tick
 from rankwatch.records.profile import JobEnd
-from rankwatch.records.trace import TraceCutShortError, read_trace
+from rankwatch.records.trace import TraceDamagedError, read_trace
 
 
 class Replay:
     """Iterating gives each alert message, with the Unix time at which it was sent.
 
-    A trace that was cut short gives all that it holds, with its alerts closed, before the error is raised.
+    A trace that is cut or damaged gives all that it holds, with its alerts closed, before the error is raised.
     """
 
     def __init__(self, run: Path, model: Model, privileged: bool = True, **changes: Any) -> None:
@@ -27,6 +27,7 @@ class Replay:
         self.clock = Tick(0, 0, 0)  # the latest
         self.detector = Detector(replace(self.header.settings, **changes), model)
         self.ends: list[JobEnd] = []  # so far
+        self.ancestors: dict[int, list[int]] = {}  # by pid, of the processes that scans have seen
         self._privileged = privileged
 
     def __iter__(self) -> Iterator[tuple[float, Alert]]:
@@ -35,6 +36,8 @@ class Replay:
                 if self.detector.jobs and self.clock.now_ns:
                     self.watched_seconds += (record.now_ns - self.clock.now_ns) * 1e-9
                 self.clock = record
+            elif isinstance(record, Scan):
+                self.ancestors |= {one.pid: one.ancestors for one in record.suspects if one.ancestors}
             outputs = self.detector.feed(record)
             self.ends += [output for output in outputs if isinstance(output, JobEnd)]
             yield from ((self.clock.unix_ns * 1e-9, output) for output in outputs if isinstance(output, Alert))
@@ -52,6 +55,6 @@ class Replay:
                         yield replace(record, suspects=hidden)
                     case _:
                         yield record
-        except TraceCutShortError:
+        except TraceDamagedError:
             yield Stop()
             raise

@@ -1,0 +1,187 @@
+"""The files that commands write. Each is checked before the work, and replaced in one step after it.
+
+A link is followed. A device, a pipe or a descriptor such as /dev/stdout is a stream, which is only written to.
+Every OSError names the path that the user gave.
+"""
+
+import errno
+import fcntl
+import os
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from rankwatch.records.errors import UsageError
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
+    """Refuses what could not be written, or should not be. It changes nothing."""
+    outputs = list(outputs)
+    check_apart(outputs, inputs)
+    for path in outputs:
+        with _naming(path):
+            _check_writable(path)
+
+
+def check_apart(outputs: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
+    """No output may be an input or another output, under any name. Outputs may share a stream."""
+    taken: dict[object, Path] = {}
+    for path in outputs:
+        if (identity := _identity(path)) is None:
+            continue
+        if identity in taken and not is_stream(path):
+            raise UsageError(f"the outputs {taken[identity]} and {path} are one file; give each its own")
+        taken[identity] = path
+    for path in inputs:
+        if output := taken.get(_identity(path)):
+            raise UsageError(f"writing {output} would destroy the input {path}; choose another output")
+
+
+def check_folder(folder: Path) -> None:
+    """Refuses one in which no file can be made."""
+    with _naming(folder):
+        tempfile.TemporaryFile(dir=folder).close()
+
+
+def is_stream(path: Path) -> bool:
+    found = _stat(path)
+    return _own_descriptor(path) is not None or bool(found and not stat.S_ISREG(found.st_mode))
+
+
+def replace_files(contents: Mapping[Path, bytes]) -> None:
+    """A reader sees an old file or a new one, even after a crash. None is replaced until all are on disk."""
+    with ExitStack() as stack:
+        drafts = {path: stack.enter_context(_draft(path, data)) for path, data in contents.items()}
+        for path, draft in drafts.items():
+            with _naming(path):
+                if not (draft and _rename(draft, path)):
+                    with closing(OutputFile(path)) as output:
+                        output.append(contents[path])
+
+
+class OutputFile:
+    """For results that come later. A stream is opened at once, since that can fail or wait; a file is not touched."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor: int | None = None
+        with _naming(path):
+            if (own := _own_descriptor(path)) is not None:
+                self._descriptor = os.dup(own)  # opening it again would write over what others put there
+            elif is_stream(path):
+                self._descriptor = os.open(path, os.O_WRONLY | os.O_NOCTTY)
+
+    def replace(self, data: bytes) -> None:
+        if self._descriptor is None:
+            replace_files({self.path: data})
+        else:
+            self.append(data)
+
+    def append(self, data: bytes) -> None:
+        """The first call empties the file where it is, so that `tail -f` goes on following it."""
+        with _naming(self.path):
+            if self._descriptor is None:
+                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+            while data:
+                data = data[os.write(self._descriptor, data) :]
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            with _naming(self.path):
+                os.close(descriptor)
+
+
+def _check_writable(path: Path) -> None:
+    if (own := _own_descriptor(path)) is not None:
+        refusal = errno.EBADF if fcntl.fcntl(own, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY else 0
+    elif found := _stat(path):
+        by_kind = {stat.S_IFDIR: errno.EISDIR, stat.S_IFSOCK: errno.ENXIO}.get(stat.S_IFMT(found.st_mode))
+        refusal = by_kind or (0 if os.access(path, os.W_OK) else errno.EACCES)
+    else:
+        check_folder(_target(path).parent)
+        return
+    if refusal:
+        raise OSError(refusal, os.strerror(refusal))
+
+
+@contextmanager
+def _draft(path: Path, data: bytes) -> Iterator[Path | None]:
+    """None for a stream, and where the folder takes no new file."""
+    with ExitStack() as stack:
+        with _naming(path):
+            draft = None if is_stream(path) else _write_draft(path, data, stack)
+        yield draft
+
+
+def _write_draft(path: Path, data: bytes, clean_up: ExitStack) -> Path | None:
+    old, draft = _stat(path), _target(path).with_name(f".rankwatch-{os.urandom(8).hex()}")
+    try:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
+    except PermissionError:
+        return None
+    clean_up.callback(draft.unlink, missing_ok=True)
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(data)
+        file.flush()
+        if old:
+            with suppress(OSError):  # only root may give a file away, and only a member may set its group
+                os.fchown(descriptor, -1, old.st_gid)
+                os.fchown(descriptor, old.st_uid, -1)
+            os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+        os.fsync(descriptor)
+    return draft
+
+
+def _rename(draft: Path, path: Path) -> bool:
+    """A file that is mounted into a container, or another user's in /tmp, can be written but not replaced."""
+    try:
+        draft.replace(_target(path))
+    except OSError as error:
+        if error.errno in (errno.EBUSY, errno.EPERM):
+            return False
+        raise
+    return True
+
+
+def _own_descriptor(path: Path) -> int | None:
+    """The one that /dev/stdout or /dev/fd/N stands for, or the standard stream that is redirected to this file."""
+    found, link = _stat(path), path
+    if not found:
+        return None
+    while _target(link.parent) != _target(Path("/proc/self/fd")):
+        if not link.is_symlink():
+            streams = (1, 2) if stat.S_ISREG(found.st_mode) else ()
+            return next((number for number in streams if os.path.samestat(found, os.fstat(number))), None)
+        link = link.parent / link.readlink()
+    return int(link.name) if link.name.isdecimal() else None
+
+
+def _identity(path: Path) -> object:
+    """None for a device or a pipe, which holds nothing to lose."""
+    try:
+        found = path.stat()
+    except OSError:
+        return _target(path)
+    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
+
+
+def _target(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _stat(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except FileNotFoundError:
+        return None
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
