@@ -1,4 +1,10 @@
-"""The lasso by fixed-point continuation (Hale, Yin and Zhang), which the paper uses to weigh its rules."""
+"""The lasso by fixed-point continuation (Hale, Yin and Zhang), which the paper uses to weigh its rules.
+
+The paper's method names this solver, as the one that pruned more rules. scikit-learn's Lasso has the same objective,
+but rules overlap, so many sets of weights reach the minimum and the solver picks among them. In its place, the paper's
+features named 376 of the corpus's 392 logs rather than 378, and training took twice the CPU time. The default features
+did as well with either.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
