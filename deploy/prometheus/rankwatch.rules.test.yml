@@ -208,7 +208,7 @@ tests:
         alertname: RankwatchStoreDown
         exp_alerts:
           - exp_labels: {instance: n1, store: history, severity: warning}
-            exp_annotations: {summary: The daemon on n1 cannot write its history, runbook: docs/runbook.md#rankwatchstoredown}
+            exp_annotations: {summary: The daemon on n1 cannot use its history, runbook: docs/runbook.md#rankwatchstoredown}
       - eval_time: 15m
         alertname: RankwatchConfigRefused
         exp_alerts:
@@ -216,6 +216,62 @@ tests:
             exp_annotations:
               summary: The daemon on n1 refused its new config, and will not start with it
               runbook: docs/runbook.md#rankwatchconfigrefused
+
+  - name: errors, repairs and lost log lines fire for an hour, even before the first scrape; a socket must stay down
+    interval: 1m
+    input_series:
+      - {series: 'rankwatch_process_start_time_seconds{instance="n1"}', values: -9000x90}
+      - {series: 'rankwatch_errors_total{instance="n1", part="sink"}', values: 0x5 1x85}
+      - {series: 'rankwatch_errors_total{instance="n1", part="job"}', values: 4x90}
+      - {series: 'rankwatch_repairs_total{instance="n1", part="socket"}', values: 0x5 1x85}
+      - {series: 'rankwatch_log_lines_lost_total{instance="n1"}', values: 0x5 9x85}
+      - {series: 'rankwatch_socket_up{instance="n1"}', values: 1x5 0x10 1x70}
+      - {series: 'rankwatch_process_start_time_seconds{instance="n2"}', values: 0x90}
+      - {series: 'rankwatch_errors_total{instance="n2", part="finder"}', values: 1x90}
+      - {series: 'rankwatch_repairs_total{instance="n2", part="history"}', values: 1x90}
+      - {series: 'rankwatch_log_lines_lost_total{instance="n2"}', values: 0x90}
+      - {series: 'rankwatch_socket_up{instance="n2"}', values: 1x9 0 1x70}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: RankwatchErrors
+        exp_alerts:
+          - exp_labels: {instance: n1, part: sink, severity: warning}
+            exp_annotations:
+              summary: The daemon on n1 had an error in a sink, and went on
+              runbook: docs/runbook.md#rankwatcherrors
+          - exp_labels: {instance: n2, part: finder, severity: warning}
+            exp_annotations:
+              summary: The daemon on n2 had an error in a finder, and went on
+              runbook: docs/runbook.md#rankwatcherrors
+      - eval_time: 10m
+        alertname: RankwatchRepaired
+        exp_alerts:
+          - exp_labels: {instance: n1, part: socket, severity: warning}
+            exp_annotations:
+              summary: The daemon on n1 found its socket deleted or damaged, and made it anew
+              runbook: docs/runbook.md#rankwatchrepaired
+          - exp_labels: {instance: n2, part: history, severity: warning}
+            exp_annotations:
+              summary: The daemon on n2 found its history deleted or damaged, and made it anew
+              runbook: docs/runbook.md#rankwatchrepaired
+      - eval_time: 10m
+        alertname: RankwatchLogLinesLost
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations:
+              summary: The daemon on n1 could not write some lines of its log
+              runbook: docs/runbook.md#rankwatchloglineslost
+      - eval_time: 10m
+        alertname: RankwatchSocketDown
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations:
+              summary: No new job can reach the daemon on n1
+              runbook: docs/runbook.md#rankwatchsocketdown
+      - {eval_time: 70m, alertname: RankwatchErrors}
+      - {eval_time: 70m, alertname: RankwatchRepaired}
+      - {eval_time: 70m, alertname: RankwatchLogLinesLost}
+      - {eval_time: 70m, alertname: RankwatchSocketDown}
 
   - name: a refused model fires for an hour, even before the first scrape; a month-old one fires once for all nodes
     interval: 1m

@@ -185,8 +185,48 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The daemon on {{ $labels.instance }} cannot write its {{ $labels.store }}
+          summary: The daemon on {{ $labels.instance }} cannot use its {{ $labels.store }}
           runbook: docs/runbook.md#rankwatchstoredown
+
+      - alert: RankwatchSocketDown
+        expr: rankwatch_socket_up == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: No new job can reach the daemon on {{ $labels.instance }}
+          runbook: docs/runbook.md#rankwatchsocketdown
+
+      # In these three, the second line is for a count that was above 0 at the first scrape, which shows no increase.
+      - alert: RankwatchErrors
+        expr: |
+          increase(rankwatch_errors_total[1h]) > 0
+          or (rankwatch_errors_total > 0 and ignoring (part) time() - rankwatch_process_start_time_seconds < 3600)
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon on {{ $labels.instance }} had an error in a {{ $labels.part }}, and went on
+          runbook: docs/runbook.md#rankwatcherrors
+
+      - alert: RankwatchRepaired
+        expr: |
+          increase(rankwatch_repairs_total[1h]) > 0
+          or (rankwatch_repairs_total > 0 and ignoring (part) time() - rankwatch_process_start_time_seconds < 3600)
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon on {{ $labels.instance }} found its {{ $labels.part }} deleted or damaged, and made it anew
+          runbook: docs/runbook.md#rankwatchrepaired
+
+      - alert: RankwatchLogLinesLost
+        expr: |
+          increase(rankwatch_log_lines_lost_total[1h]) > 0
+          or (rankwatch_log_lines_lost_total > 0 and time() - rankwatch_process_start_time_seconds < 3600)
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon on {{ $labels.instance }} could not write some lines of its log
+          runbook: docs/runbook.md#rankwatchloglineslost
 
       - alert: RankwatchConfigRefused
         expr: rankwatch_config_ok == 0

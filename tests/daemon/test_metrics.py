@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from rankwatch.daemon.metrics import FAULT_SERIES_SECONDS, MAX_FAULT_SERIES, Metrics
+from rankwatch.daemon.metrics.detection import FAULT_SERIES_SECONDS, MAX_FAULT_SERIES, DetectionMetrics
 from rigs import entries
 from rigs.scenes import Scene
 
@@ -17,7 +17,7 @@ def scrape(metrics, name):
 
 
 def test_counters_are_there_at_zero_from_the_start():
-    metrics = Metrics(Scene().detector)
+    metrics = DetectionMetrics(Scene().detector)
     assert [sample.value for sample in scrape(metrics, "rankwatch_faults_total")] == [0] * 60
     for name in ("events", "events_dropped", "events_shed"):
         assert [sample.value for sample in scrape(metrics, f"rankwatch_{name}_total")] == [0]
@@ -25,7 +25,7 @@ def test_counters_are_there_at_zero_from_the_start():
 
 def test_a_fault_counts_once_with_its_final_labels():
     scene = Scene(settings={"page_lost_seconds": 1}).run(1).hit([1], 3, comm='a"b\n\\').run(1)
-    metrics = Metrics(scene.detector)
+    metrics = DetectionMetrics(scene.detector)
     for alert in scene.alerts:
         metrics.note(alert)
     final = {"type": "cpu", "cause": "external", "severity": "page"}
@@ -36,7 +36,7 @@ def test_a_fault_counts_once_with_its_final_labels():
 
 def test_fault_series_are_capped_and_expire_but_not_while_open(monkeypatch):
     scene = Scene().run(1).hit([1], 1).run(1)
-    (opened, closed), metrics = scene.alerts, Metrics(scene.detector)
+    (opened, closed), metrics = scene.alerts, DetectionMetrics(scene.detector)
     metrics.note(opened)
     for number in range(3 * MAX_FAULT_SERIES):
         metrics.note(replace(closed, id=str(number), job_id=str(number)))
@@ -47,7 +47,7 @@ def test_fault_series_are_capped_and_expire_but_not_while_open(monkeypatch):
 
 
 def test_one_users_alerts_cannot_push_out_anothers():
-    metrics = Metrics(Scene().detector)
+    metrics = DetectionMetrics(Scene().detector)
     metrics.note(entries.closed(job_id="victim", uid=1))
     for number in range(3 * MAX_FAULT_SERIES):
         metrics.note(entries.opened(id=str(number), job_id=str(number), uid=2))

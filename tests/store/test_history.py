@@ -1,7 +1,5 @@
 import shutil
-import sqlite3
 import time
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankwatch.records.alert import Alert
-from rankwatch.records.errors import RankwatchError
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.unwatched import Unwatched
 from rankwatch.store.history import History
@@ -44,17 +41,6 @@ def test_a_full_history_loses_the_oldest_entries_of_its_heaviest_user(tmp_path):
         history.add([job_end(run=str(number)) for number in range(first, first + 200)], days=1, max_bytes=1 << 20)
     assert history.path.stat().st_size < 1.3 * (1 << 20)
     assert (len(history.of_job("rare")), history.latest(JobEnd, 1)[0].run) == (1, "5999")
-
-
-def test_a_history_that_is_damaged_or_too_new_is_named_and_left_as_it_is(tmp_path):
-    history = History(tmp_path)
-    with closing(sqlite3.connect(history.path)) as database:
-        database.execute("PRAGMA user_version = 2")
-    for content, cause in ((history.path.read_bytes(), "has format 2"), (b"thesis" * 99, "not a database")):
-        history.path.write_bytes(content)
-        with pytest.raises(RankwatchError, match=f"history.sqlite.*{cause}"):
-            history.add([closed()], **ROOMY)
-        assert history.path.read_bytes() == content
 
 
 def test_the_stores_of_format_1_open_whole(tmp_path):

@@ -7,11 +7,16 @@ example:
 
 import os
 import signal
+import sys
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rankwatch.cli.parsing import Parser
 from rankwatch.records import defaults
+
+if TYPE_CHECKING:
+    from rankwatch.daemon.config import Config
 
 _KEYS = ("socket", "publish", "metrics", "state", "model", "code_model", "method", "proc_sampling")
 
@@ -22,7 +27,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--publish", metavar="ENDPOINT", help=f"for subscribers (default: {defaults.PUBLISH})")
     parser.add_argument("--metrics", metavar="HOST:PORT", help=f"for Prometheus (default: {defaults.METRICS})")
     parser.add_argument("--state", metavar="DIR", help="where it keeps its history; without one it keeps none")
-    parser.add_argument("--check", action="store_true", help="only check the settings")
+    parser.add_argument("--check", action="store_true", help="only check that it could start with these settings")
     parser.add_model()
     parser.add_code_model()
     parser.add_detection()
@@ -31,20 +36,33 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace) -> None:
     from rankwatch.daemon.config import load_config
     from rankwatch.daemon.first_start import compile_kernels
+    from rankwatch.daemon.logs import configure_logs
+    from rankwatch.daemon.repairs import Repairs
+    from rankwatch.daemon.state_folder import StateFolder
 
     given = {key: value for key in _KEYS if (value := getattr(options, key)) is not None}
     flags = {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
     config = load_config(options.config, flags)
     if options.check:
-        return
+        return _check(config)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reload while the kernels compile must not end it
-    if config.state:
-        Path(config.state).mkdir(parents=True, exist_ok=True)
+    log = configure_logs()
+    sys.stderr = log  # so that no warning or traceback can wait for the log's reader either
+    repairs = Repairs()
+    state = StateFolder(Path(config.state), repairs) if config.state else None
+    if state:
         # numba keeps compiled kernels here when it may not write beside the package.
-        os.environ["XDG_CACHE_HOME"] = config.state
+        os.environ["XDG_CACHE_HOME"] = str(state.path)
     compile_kernels()
-    from rankwatch.daemon.logs import configure_logs
-    from rankwatch.daemon.service import serve
+    from rankwatch.daemon.service import Setup, serve
 
-    configure_logs()
-    serve(config, lambda: load_config(options.config, flags))
+    return serve(Setup(config, lambda: load_config(options.config, flags), state, repairs, log))
+
+
+def _check(config: "Config") -> None:
+    os.environ["NUMBA_DISABLE_JIT"] = "1"  # or loading a model would make a folder for compiled kernels
+    from rankwatch.daemon.checking import check
+    from rankwatch.records.text import printable
+
+    for note in list(check(config)):
+        print("rankwatch: note:", printable(note), file=sys.stderr)

@@ -21,5 +21,5 @@ def run(options: Namespace) -> None:
     from rankwatch.store.status_file import read_status
 
     path, flags = daemon_config(options)
-    status = read_status(flags.get("socket") or load_config(path, flags).socket)
+    status = read_status(load_config(None if "socket" in flags else path, flags).socket)
     print(msgspec.json.encode(status).decode() if options.json else status_text(status))

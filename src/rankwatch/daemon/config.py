@@ -15,6 +15,19 @@ from rankwatch.records.settings import DetectionSettings
 CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 20
 
+PATH_KEYS = (
+    "socket",
+    "state",
+    "model",
+    "code_model",
+    "ipm_folder",
+    "job_folder",
+    "trace_folder",
+    "helper_socket",
+    "curve_key",
+    "curve_clients",
+)
+
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
@@ -58,6 +71,10 @@ class Config(DetectionSettings, frozen=True, kw_only=True, forbid_unknown_fields
             raise ValueError(f"`metrics` is {self.metrics!r}; write HOST:PORT, as in {defaults.METRICS}")
         return match[1], int(match[2])
 
+    def curve_paths(self) -> tuple[Path | None, Path | None]:
+        key, clients = (Path(path) if path else None for path in (self.curve_key, self.curve_clients))
+        return key, clients
+
     def detection(self) -> DetectionSettings:
         return DetectionSettings(**{name: getattr(self, name) for name in DetectionSettings.__struct_fields__})
 
@@ -76,7 +93,17 @@ def load_config(path: Path | None, flags: dict[str, Any]) -> Config:
         raise UsageError(str(error)) from None
     if config.ipm_folder and not config.state:
         raise RankwatchError(f"{path}: `ipm_folder` needs `state`, a folder in which to note the logs that were taken")
-    return config
+    homes = {key: _with_home(key, value) for key in PATH_KEYS if (value := getattr(config, key))}
+    if config.publish.startswith("ipc://"):
+        homes["publish"] = "ipc://" + _with_home("publish", config.publish.removeprefix("ipc://"))
+    return msgspec.structs.replace(config, **homes)
+
+
+def _with_home(key: str, path: str) -> str:
+    try:
+        return str(Path(path).expanduser()) if path.startswith("~") else path
+    except RuntimeError:
+        raise RankwatchError(f"`{key}` is {path!r}, and that home folder is not known; write the whole path") from None
 
 
 def _suggestion(keys: dict[str, Any]) -> str:

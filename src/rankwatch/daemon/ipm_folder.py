@@ -7,18 +7,21 @@ import stat
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import structlog
 
+from rankwatch.boundary import Boundary, Part
+from rankwatch.daemon.background import Background
+from rankwatch.daemon.repairs import Repairs
+from rankwatch.daemon.state_folder import StateFolder
 from rankwatch.fingerprint.ipm.log import Log, LogError
 from rankwatch.fingerprint.ipm.reading import read_log
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.profile import JobEnd
-from rankwatch.store.ledger import Ledger
-
-_LOOK_SECONDS = 2.0
+from rankwatch.store.ledger import LEDGER_NAME, Ledger
 
 log = structlog.get_logger()
 
@@ -26,15 +29,18 @@ log = structlog.get_logger()
 class IpmFolder:
     """It is read on a thread, because a shared folder can hang and a log can be huge."""
 
-    def __init__(self, folder: Path, state: Path, host: str) -> None:
+    def __init__(self, folder: Path, state: StateFolder, host: str, boundary: Boundary, repairs: Repairs) -> None:
+        """Each poke of `reader` is one look at the folder."""
+        self.reader: Background[None] = Background("ipm_folder", lambda _: self._look(), 1, boundary, Part.SENSOR)
+        self.refusals = 0
         self._folder = folder
+        self._state = state
         self._host = host
-        self._ledger = Ledger(state / "ipm-logs.sqlite")
+        self._boundary = boundary
+        self._ledger = Ledger(state.path / LEDGER_NAME, partial(repairs.note, "ipm_ledger"))
         self._ends: queue.Queue[JobEnd] = queue.Queue()
         self._closed = threading.Event()
         self._before: dict[Path, str] = {}
-        self.refusals = 0
-        threading.Thread(target=self._watch, name="ipm", daemon=True).start()
 
     def collect(self) -> Iterator[JobEnd]:
         """A log is noted as taken only once the caller has come back for more, so a crash loses none."""
@@ -46,18 +52,9 @@ class IpmFolder:
     def close(self) -> None:
         self._closed.set()
 
-    def _watch(self) -> None:
-        complaint = None
-        while not self._closed.wait(_LOOK_SECONDS):
-            try:
-                self._look()
-                complaint = None
-            except Exception as error:  # The folder or the disk may come back.
-                if complaint != str(error):
-                    log.error("ipm_folder_failed", folder=str(self._folder), reason=(complaint := str(error)))
-
     def _look(self) -> None:
-        files, known = dict(self._files()), self._ledger.stamps()
+        self._state.keep()
+        known, files = self._ledger.stamps(), dict(self._files())
         stamps = {path: f"{status.st_size} {status.st_mtime_ns}" for path, status in files.items()}
         before, self._before = self._before, stamps
         for path, stamp in stamps.items():
@@ -69,7 +66,7 @@ class IpmFolder:
     def _files(self) -> Iterator[tuple[Path, os.stat_result]]:
         """Users write here, so links are not followed, and a pipe is not opened."""
         if not self._folder.is_dir():
-            raise RankwatchError("it is not a folder")
+            raise RankwatchError(f"{self._folder} is not a folder")
         for path in sorted(self._folder.rglob("[!.]*")):
             with suppress(OSError):
                 if stat.S_ISREG((status := path.lstat()).st_mode):
@@ -80,15 +77,18 @@ class IpmFolder:
             found = read_log(path)
             if not found.whole:
                 raise LogError(f"{path} is not whole; it is read again if it changes")
-        except LogError as error:
+            run = f"ipm-{hashlib.blake2b(msgspec.msgpack.encode(found), digest_size=10).hexdigest()}"
+            end = self._job_end(found, run, status)
+        except Exception as error:  # One log must not keep those after it from being read.
+            if not isinstance(error, LogError | OSError):
+                self._boundary.contain(error, Part.SENSOR, "ipm_log")
             self.refusals += 1
             log.warning("ipm_log_refused", reason=str(error))
             self._ledger.note(path, stamp, None)
             return
-        run = f"ipm-{hashlib.blake2b(msgspec.msgpack.encode(found), digest_size=10).hexdigest()}"
         if not self._ledger.has_run(run):  # under another name, or before it was compressed
             self._ledger.note(path, "", None)  # on a full disk this fails, and the run is not sent over and over
-            self._ends.put(self._job_end(found, run, status))
+            self._ends.put(end)
             self._ends.join()
         self._ledger.note(path, stamp, run)
 

@@ -1,11 +1,93 @@
 """Logs are JSON lines on stderr, so that a process's name cannot forge a line or drive a terminal."""
 
+import atexit
+import io
+import os
+import select
 import sys
+import threading
+from collections import deque
+from typing import TextIO, cast
 
 import structlog
 
+MAX_WAITING_BYTES = 1 << 20
 
-def configure_logs() -> None:
+_CLOSING_SECONDS = 2.0
+
+
+class LogStream(io.TextIOBase):
+    """A thread does the writing, so `write` neither waits nor fails. Lines that cannot be written are counted."""
+
+    def __init__(self, descriptor: int | None) -> None:
+        self.lost = 0
+        self.problem: str | None = None
+        self._descriptor = descriptor
+        self._waiting: deque[bytes] = deque()
+        self._waiting_bytes = 0
+        self._lost_told = 0
+        self._cut = False  # whether the log ends in the middle of a line that we gave up on
+        self._changed = threading.Condition()
+        self._writer = threading.Thread(target=self._run, name="log", daemon=True)
+
+    def write(self, text: str) -> int:
+        data = text.encode(errors="backslashreplace")
+        with self._changed:
+            if self._descriptor is None:
+                self._lose(data, "stderr is closed")
+            elif self._waiting_bytes + len(data) > MAX_WAITING_BYTES:
+                self._lose(data, "its reader does not keep up")
+            else:
+                if not self._writer.ident:
+                    self._writer.start()
+                self._waiting.append(data)
+                self._waiting_bytes += len(data)
+                self._changed.notify_all()
+        return len(text)
+
+    def drain(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting, _CLOSING_SECONDS)
+
+    def _lose(self, data: bytes, problem: str) -> None:
+        self.lost += data.count(b"\n")
+        self.problem = problem
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+                data = self._waiting[0]
+            problem = self._put(data)
+            with self._changed:
+                self._waiting_bytes -= len(self._waiting.popleft())
+                untold = 0
+                if problem:
+                    self._lose(data, problem)
+                elif not self._waiting:
+                    self.problem, untold, self._lost_told = None, self.lost - self._lost_told, self.lost
+                self._changed.notify_all()
+            if untold:
+                structlog.get_logger().warning("log_lines_lost", lines=untold)
+
+    def _put(self, data: bytes) -> str | None:
+        assert self._descriptor is not None
+        rest = whole = b"\n" * self._cut + data
+        while rest:
+            try:
+                rest = rest[os.write(self._descriptor, rest) :]
+            except BlockingIOError:  # another holder of the pipe chose that
+                select.select([], [self._descriptor], [])
+            except OSError as error:
+                self._cut |= rest != whole
+                return error.strerror
+        self._cut = False
+        return None
+
+
+def configure_logs() -> LogStream:
+    stream = LogStream(sys.stderr.fileno() if sys.stderr else None)
+    atexit.register(stream.drain)
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -13,5 +95,6 @@ def configure_logs() -> None:
             structlog.processors.format_exc_info,
             structlog.processors.JSONRenderer(),
         ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, stream)),
     )
+    return stream

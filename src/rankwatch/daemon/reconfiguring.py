@@ -6,6 +6,7 @@ from collections.abc import Callable
 import structlog
 from msgspec.structs import replace
 
+from rankwatch.boundary import Boundary, Part
 from rankwatch.daemon.background import Background
 from rankwatch.daemon.config import Config
 from rankwatch.daemon.users import policy_of
@@ -34,13 +35,13 @@ log = structlog.get_logger()
 class Reconfiguring:
     """The reading is done on a thread, because the file and the users in it may be on a server that hangs."""
 
-    def __init__(self, config: Config, read: Callable[[], Config]) -> None:
+    def __init__(self, config: Config, read: Callable[[], Config], boundary: Boundary) -> None:
         self.refusal: str | None = None
         self.needing_restart: list[str] = []
         self._first = config
         self._read = read
         self._ready: queue.SimpleQueue[tuple[Config, Policy]] = queue.SimpleQueue()
-        self._reader = Background("config", self._reload, 16)
+        self._reader = Background("config", self._reload, 16, boundary, Part.SENSOR)
 
     def request(self) -> None:
         self._reader.put(True)

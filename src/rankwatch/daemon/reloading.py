@@ -23,7 +23,11 @@ log = structlog.get_logger()
 class ModelFile(Generic[M]):
     """It is read on a thread, because a shared folder can hang. Until it is sound, the shipped model stands in."""
 
-    def __init__(self, path: str | None, load: Callable[[Path | None], M]) -> None:
+    def __init__(
+        self, path: str | None, load: Callable[[Path | None], M], escaped: Callable[[Exception], None]
+    ) -> None:
+        """`escaped` gets an error that is a bug. The boundary belongs to the detector, which needs a model first."""
+        self._escaped = escaped
         self.refusals = 0
         self.problem: str | None = f"{path} does not answer" if path else None
         self.modified: float | None = None  # of the file in force
@@ -58,6 +62,12 @@ class ModelFile(Generic[M]):
                 if self.problem != (problem := f"{path}: {error.strerror}"):
                     self.problem = problem
                     log.warning("model_missing", reason=problem)
+            except Exception as error:
+                self.refusals, self.problem = (
+                    self.refusals + 1,
+                    f"{path}: an error in rankwatch, {type(error).__name__}",
+                )
+                self._escaped(error)
             looked.set()
 
     def _take(self, path: Path, status: os.stat_result) -> None:

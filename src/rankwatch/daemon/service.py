@@ -2,9 +2,12 @@
 
 import gc
 import signal
+import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from socket import SOCK_NONBLOCK, SOCK_STREAM, socketpair
@@ -12,26 +15,43 @@ from typing import Any
 
 import structlog
 
-from rankwatch.daemon.archive import Archive
+from rankwatch.boundary import Part
+from rankwatch.daemon import sd_notify
 from rankwatch.daemon.background import Background
 from rankwatch.daemon.config import Config
+from rankwatch.daemon.earlier_faults import EarlierFaults
+from rankwatch.daemon.fingerprinting import Fingerprinting
 from rankwatch.daemon.health import Health
 from rankwatch.daemon.ingest import raise_descriptor_limit
 from rankwatch.daemon.ipm_folder import IpmFolder
-from rankwatch.daemon.metrics import Metrics, MetricsServer
-from rankwatch.daemon.notice import Notice
-from rankwatch.daemon.notify import notify
-from rankwatch.daemon.outlets import Outlets
+from rankwatch.daemon.job_metrics import JobMetrics
+from rankwatch.daemon.logs import LogStream
+from rankwatch.daemon.metrics.codes import CodeMetrics
+from rankwatch.daemon.metrics.detection import DetectionMetrics
+from rankwatch.daemon.metrics.health import HealthMetrics
+from rankwatch.daemon.metrics.server import MetricsServer, Source
 from rankwatch.daemon.publisher import Publisher
 from rankwatch.daemon.reconfiguring import Reconfiguring
 from rankwatch.daemon.reloading import ModelFile
-from rankwatch.daemon.trace_samples import TraceSamples
+from rankwatch.daemon.repairs import Repairs
+from rankwatch.daemon.sinks.dispatch import Dispatch
+from rankwatch.daemon.sinks.history import HistorySink
+from rankwatch.daemon.sinks.job_folder import JobFolderSink
+from rankwatch.daemon.sinks.log import LogSink
+from rankwatch.daemon.sinks.metrics import MetricsSink
+from rankwatch.daemon.sinks.recent import RecentSink
+from rankwatch.daemon.sinks.sink import Beat, Sink
+from rankwatch.daemon.sinks.subscribers import SubscriberSink
+from rankwatch.daemon.sinks.trace_samples import TraceSamples
+from rankwatch.daemon.state_folder import StateFolder
+from rankwatch.daemon.status_writer import StatusWriter
 from rankwatch.daemon.unwatched import UnwatchedJobs
 from rankwatch.daemon.users import UserNames, policy_of
-from rankwatch.daemon.watcher import Watcher
+from rankwatch.daemon.watcher import TICK_NS, Watcher
 from rankwatch.records.heartbeat import HEARTBEAT_SECONDS
 from rankwatch.records.profile import JobEnd
 from rankwatch.store.code_models import CODE_MODELS
+from rankwatch.store.history import Past
 from rankwatch.store.models import load_model
 
 _RECONNECT_SECONDS = 3.0  # for subscribers to come back, before they hear what became of the last daemon's alerts
@@ -39,10 +59,21 @@ _RECONNECT_SECONDS = 3.0  # for subscribers to come back, before they hear what 
 log = structlog.get_logger()
 
 
-def serve(config: Config, read_config: Callable[[], Config]) -> None:
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What the command has made before the service's modules are loaded."""
+
+    config: Config
+    read_config: Callable[[], Config]
+    state: StateFolder | None
+    repairs: Repairs
+    log: LogStream
+
+
+def serve(setup: Setup) -> None:
     raise_descriptor_limit()
     with ExitStack() as stack:
-        service = _Service(config, read_config, lambda part: stack.enter_context(closing(part)))
+        service = _Service(setup, lambda part: stack.enter_context(closing(part)))
         gc.freeze()  # or each full collection would walk through numba
         name = service.run()
         signal.set_wakeup_fd(-1)
@@ -50,51 +81,96 @@ def serve(config: Config, read_config: Callable[[], Config]) -> None:
 
 
 class _Service:
-    def __init__(self, config: Config, read_config: Callable[[], Config], keep: Callable[[Any], Any]) -> None:
+    def __init__(self, setup: Setup, keep: Callable[[Any], Any]) -> None:
         """`keep` sees to it that a part is closed."""
-        self._config = config
-        self._model = keep(ModelFile(config.model, partial(load_model, method=config.method)))
-        self._codes = keep(ModelFile(config.code_model, CODE_MODELS.load))
+        self._config = config = setup.config
+        self._escaped: deque[BaseException | None] = deque()  # from other threads
+        threading.excepthook = lambda failure: self._escaped.append(failure.exc_value)
+        self._model = keep(ModelFile(config.model, partial(load_model, method=config.method), self._escaped.append))
+        self._codes = keep(ModelFile(config.code_model, CODE_MODELS.load, self._escaped.append))
         socket, helper = Path(config.socket), Path(config.helper_socket)
         self._watcher: Watcher = keep(Watcher(socket, config.detection(), self._model.current(), helper=helper))
         self._detector = self._watcher.detector
-        key, clients = (Path(path) if path else None for path in (config.curve_key, config.curve_clients))
-        self._publisher: Publisher = keep(Publisher(config.publish, key, clients))
-        self._archive: Archive = keep(Archive(config))
-        self._metrics = Metrics(self._detector)
-        self._metrics.codes.model = self._codes.current()
-        self._outlets = Outlets(
-            self._publisher, self._metrics, self._archive, UserNames(), self._codes, policy_of(config)
+        self._boundary = boundary = self._detector.boundary
+        self._publisher: Publisher = keep(Publisher(config.publish, *config.curve_paths()))
+        self._stores: list[Background[Any]] = []
+        self._health = Health(
+            Reconfiguring(config, setup.read_config, boundary),
+            {"faults": self._model, "codes": self._codes},
+            self._stores,
+            self._watcher,
+            setup.log,
+            setup.repairs,
         )
-        self._unwatched = UnwatchedJobs(socket, config.host)
-        for end in self._archive.recent_ends:
-            self._unwatched.heard(end.uid, end.job_id)
-        self._ipm: IpmFolder | None = None
-        if config.ipm_folder and config.state:
-            self._ipm = keep(IpmFolder(Path(config.ipm_folder), Path(config.state), config.host))
-        stores: list[Background[Any]] = [*self._archive.stores]
-        if config.trace_folder:
-            samples = TraceSamples(Path(config.trace_folder), config, self._detector)
-            self._watcher.on_input = samples.take
-            stores.append(keep(samples.store))
-        self._health = Health(Reconfiguring(config, read_config), {"faults": self._model, "codes": self._codes}, stores)
+        self._metrics = MetricsSink(DetectionMetrics(self._detector), CodeMetrics(), JobMetrics(self._detector))
+        self._metrics.codes.model = self._codes.current()
+        self._open_sinks(setup, keep)
+        self._open_sensors(setup, keep)
         self._signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _frame: self._signals.append(received))
         self._alarm, ringer = map(keep, socketpair(type=SOCK_STREAM | SOCK_NONBLOCK))
         signal.set_wakeup_fd(ringer.fileno())
         self._brisk_until = 0.0
-        self._address: str = keep(MetricsServer(*config.metrics_address(), self._metrics, self._health)).address
-        self._notice: Notice = keep(
-            Notice(config, self._publisher.endpoint, self._address, self._detector, self._outlets, self._health)
+        sources: dict[str, Source] = {
+            "detection": self._metrics.detection,
+            "code": self._metrics.codes,
+            "job": self._metrics.jobs,
+            "health": HealthMetrics(self._health),
+        }
+        self._address: str = keep(MetricsServer(*config.metrics_address(), boundary, sources)).address
+        addresses = self._publisher.endpoint, self._address
+        self._status: StatusWriter = keep(
+            StatusWriter(config, *addresses, self._detector, self._health, self._users, self._recent, self._earlier)
         )
 
-    def run(self) -> str:
-        """Returns the name of the signal that stopped it."""
-        self._notice.post()
+    def _open_sinks(self, setup: Setup, keep: Callable[[Any], Any]) -> None:
+        config, boundary, repairs = setup.config, self._boundary, setup.repairs
+        storing: list[HistorySink | JobFolderSink | TraceSamples] = []
+        self._history = HistorySink(setup.state, config, boundary, repairs) if setup.state else None
+        if self._history:
+            storing.append(self._history)
+        if config.job_folder:
+            storing.append(JobFolderSink(Path(config.job_folder), config.host, boundary, repairs))
+        if config.trace_folder:
+            storing.append(samples := TraceSamples(Path(config.trace_folder), config, self._detector, repairs))
+            self._watcher.on_input = samples.take
+        self._stores += [keep(sink).store for sink in storing]
+        past = self._history.past if self._history else Past()
+        self._left_open, self._recent, self._earlier = past.left_open, RecentSink(past), EarlierFaults(past)
+        self._users, self._fingerprinting = UserNames(boundary), Fingerprinting(self._codes, policy_of(config))
+        steps = {
+            "user_names": self._users.add_to,
+            "earlier_faults": self._earlier.add_to,
+            "fingerprint": self._fingerprinting.add_to,
+        }
+        sinks: dict[str, Sink] = {
+            **{sink.store.name: sink for sink in storing},
+            "recent": self._recent,
+            "metrics": self._metrics,
+            "subscribers": SubscriberSink(self._publisher, config.host),
+            "log": LogSink(),
+        }
+        self._send = Dispatch(boundary, steps, sinks).send
+
+    def _open_sensors(self, setup: Setup, keep: Callable[[Any], Any]) -> None:
+        config = setup.config
+        self._unwatched = UnwatchedJobs(Path(config.socket), config.host, setup.repairs)
+        self._health.others["slurm_marks"] = self._unwatched
+        for end in self._recent.ends:
+            self._unwatched.heard(end.uid, end.job_id)
+        self._ipm: IpmFolder | None = None
+        if config.ipm_folder and setup.state:
+            ipm = keep(IpmFolder(Path(config.ipm_folder), setup.state, config.host, self._boundary, setup.repairs))
+            self._ipm = ipm
+            self._stores.append(ipm.reader)
+
+    def run(self) -> str | None:
+        """Returns the name of the signal that stopped it, if one did."""
+        self._do(Part.SINK, self._status.write)
         addresses = {"socket": self._config.socket, "publish": self._publisher.endpoint, "metrics": self._address}
         log.info("ready", **addresses, model=self._detector.model.checksum)
-        notify("READY=1")
+        sd_notify.notify("READY=1")
         began = next_beat = time.monotonic()
         while not (stop := self._take_signals()):
             self._turn(max(next_beat - time.monotonic(), 0))
@@ -102,12 +178,19 @@ class _Service:
             if now >= next_beat:
                 next_beat = now + HEARTBEAT_SECONDS
                 self._beat()
-            if self._archive.left_open and now - began >= _RECONNECT_SECONDS:
+                if folder := self._folder_that_needs_systemd():
+                    log.error("restarting", reason=f"{folder} was deleted, and only systemd can make it again")
+                    break
+            if self._left_open and now - began >= _RECONNECT_SECONDS:
                 self._close_left_open()
-        notify("STOPPING=1")
+        sd_notify.notify("STOPPING=1")
         self._close_left_open()
-        self._outlets.send(self._watcher.close_alerts())
+        self._do(Part.SENSOR, self._close_alerts)
         return stop
+
+    def _do(self, part: Part, duty: Callable[[], None]) -> None:
+        with self._boundary.around(part, duty.__qualname__):
+            duty()
 
     def _take_signals(self) -> str | None:
         while self._signals:
@@ -120,35 +203,71 @@ class _Service:
         return None
 
     def _turn(self, idle_seconds: float) -> None:
-        self._watcher.rest(0.05 if time.monotonic() < self._brisk_until else idle_seconds, self._alarm.fileno())
-        for config, policy in self._health.config.collect():
-            self._archive.config, self._outlets.policy = config, policy
-            self._detector.reconfigure(config.detection())
-            log.info("config_reloaded", needing_restart=self._health.config.needing_restart)
-        self._detector.model, self._metrics.codes.model = self._model.current(), self._codes.current()
-        jobs_seen = self._detector.jobs_seen
-        outputs = self._watcher.step(0)
-        self._outlets.send(outputs)
+        jobs_seen, outputs = self._detector.jobs_seen, []
+        try:
+            self._watcher.rest(0.05 if time.monotonic() < self._brisk_until else idle_seconds, self._alarm.fileno())
+            self._do(Part.SENSOR, self._reload)
+            outputs = self._watcher.step(0)
+        except Exception as error:
+            self._boundary.contain(error, Part.SENSOR, "watcher")
+            time.sleep(TICK_NS * 1e-9)  # the loop waits nowhere else
+        self._send(outputs)
         for end in outputs:
             if isinstance(end, JobEnd):
-                self._unwatched.heard(end.uid, end.job_id)
+                with self._boundary.around(Part.SENSOR, "unwatched"):
+                    self._unwatched.heard(end.uid, end.job_id)
         if self._ipm:
-            self._outlets.send(self._ipm.collect())
-            self._metrics.codes.logs_refused = self._ipm.refusals
+            self._do(Part.SENSOR, self._take_ipm_logs)
         if outputs or jobs_seen != self._detector.jobs_seen:
-            self._notice.post()
+            self._do(Part.SINK, self._status.write)
+        while self._escaped:
+            if isinstance(escaped := self._escaped.popleft(), Exception):
+                self._boundary.contain(escaped, Part.SENSOR, "thread")
+
+    def _reload(self) -> None:
+        self._detector.model, self._metrics.codes.model = self._model.current(), self._codes.current()
+        for config, policy in self._health.config.collect():
+            self._fingerprinting.policy = policy
+            if self._history:
+                self._history.config = config
+            self._detector.reconfigure(config.detection())
+            log.info("config_reloaded", needing_restart=self._health.config.needing_restart)
+
+    def _take_ipm_logs(self) -> None:
+        assert self._ipm
+        self._metrics.codes.logs_refused = self._ipm.refusals
+        self._send(self._ipm.collect())
 
     def _beat(self) -> None:
-        jobs, alerts = self._detector.jobs.values(), list(map(self._outlets.with_user, self._detector.open_alerts()))
-        self._publisher.heartbeat(self._config.host, len(jobs), alerts)
-        self._archive.keep_up(alerts)
-        self._metrics.jobs.update()
-        for job in jobs:
+        self._do(Part.SINK, self._send_beat)
+        self._do(Part.SENSOR, self._find_unwatched)
+        self._do(Part.SENSOR, self._health.note_rebinds)
+        self._do(Part.SINK, self._fingerprinting.log_unknown_codes)
+        if self._ipm:
+            self._do(Part.SENSOR, self._ipm.reader.poke)
+        self._do(Part.SINK, self._status.write)
+        sd_notify.notify("WATCHDOG=1")
+
+    def _send_beat(self) -> None:
+        self._send([Beat(len(self._detector.jobs), self._detector.open_alerts())])
+
+    def _find_unwatched(self) -> None:
+        for job in self._detector.jobs.values():
             self._unwatched.heard(job.uid, job.job_id)
-        self._outlets.send(self._unwatched.collect())
-        self._notice.post()
-        notify("WATCHDOG=1")
+        self._send(self._unwatched.collect())
+
+    def _folder_that_needs_systemd(self) -> Path | None:
+        """The unit's sandbox does not let the daemon make these, so it stops, and systemd starts it again."""
+        if self._watcher.socket_problem and sd_notify.is_gone("RUNTIME_DIRECTORY", Path(self._config.socket).parent):
+            return Path(self._config.socket).parent
+        failing = self._history and self._history.store.problem
+        if failing and self._config.state and sd_notify.is_gone("STATE_DIRECTORY", Path(self._config.state)):
+            return Path(self._config.state)
+        return None
 
     def _close_left_open(self) -> None:
-        alerts, self._archive.left_open = self._archive.left_open, []
-        self._outlets.send(alerts)
+        alerts, self._left_open = self._left_open, []
+        self._send(alerts)
+
+    def _close_alerts(self) -> None:
+        self._send(self._watcher.close_alerts())

@@ -8,6 +8,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import structlog
+
+from rankwatch.daemon.repairs import Repairs
 from rankwatch.records.unwatched import REASONS, Unwatched
 
 _MAX_LINKS_A_LOOK = 256
@@ -18,19 +21,20 @@ _FORGET_SECONDS = 60 * 86_400.0
 _MARKS = {"preloaded": "no_events"} | {reason: reason for reason in REASONS if reason not in ("no_events", "no_tasks")}
 _JOB_ID = re.compile(r"\d{1,20}", re.ASCII)
 
+log = structlog.get_logger()
+
 
 class UnwatchedJobs:
     """Tasks leave `jobs/ID.MARK`. The Epilog leaves `ended/ID`, which points to the owner's uid."""
 
-    def __init__(self, socket: Path, host: str) -> None:
+    def __init__(self, socket: Path, host: str, repairs: Repairs) -> None:
+        self.problem: str | None = None
+        self._repairs = repairs
         self._jobs, self._ended = socket.parent / "jobs", socket.parent / "ended"
         self._host = host
         self._heard: dict[int, dict[str, None]] = {}  # job ids by uid, the oldest first
         self._swept = time.monotonic()
-        for folder, mode in ((self._jobs, 0o1777), (self._ended, 0o755)):
-            with suppress(FileExistsError):
-                folder.mkdir()
-                folder.chmod(mode)
+        self._make_folders()
 
     def heard(self, uid: int, job_id: str) -> None:
         if _JOB_ID.fullmatch(job_id):
@@ -40,6 +44,8 @@ class UnwatchedJobs:
                 del jobs[next(iter(jobs))]
 
     def collect(self) -> Iterator[Unwatched]:
+        if made := self._make_folders():
+            self._repairs.note("slurm_marks", f"{' and '.join(made)} had to be made again")
         for link in _links(self._ended):
             with suppress(OSError, ValueError):
                 if _JOB_ID.fullmatch(link.name):
@@ -52,6 +58,22 @@ class UnwatchedJobs:
                 with suppress(OSError):
                     if link.suffix[1:] in _MARKS and time.time() - link.lstat().st_mtime > _FORGET_SECONDS:
                         link.unlink()
+
+    def _make_folders(self) -> list[str]:
+        """Returns those that were missing."""
+        made, problem = [], None
+        for folder, mode in ((self._jobs, 0o1777), (self._ended, 0o755)):
+            try:
+                if not folder.is_dir():
+                    folder.mkdir()
+                    folder.chmod(mode)
+                    made.append(str(folder))
+            except OSError as error:
+                problem = f"cannot make {folder}: {error.strerror}"
+        if problem and not self.problem:
+            log.error("stopped_working", part="slurm_marks", reason=problem)
+        self.problem = problem
+        return made
 
     def _end(self, job_id: str, uid: int) -> Iterator[Unwatched]:
         reasons = []

@@ -3,14 +3,21 @@
 import pwd
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
+from msgspec.structs import replace
 
+from rankwatch.boundary import Boundary
 from rankwatch.daemon.background import Background
 from rankwatch.daemon.config import Config
+from rankwatch.daemon.sinks.sink import Beat, Message
 from rankwatch.fingerprint.policy import Policy
+from rankwatch.records.alert import Alert
+from rankwatch.records.profile import JobEnd
 from rankwatch.records.text import printable
+from rankwatch.records.unwatched import Unwatched
 
 _MAX_USERS = 1024
 _PATIENCE_SECONDS = 0.05
@@ -20,10 +27,10 @@ log = structlog.get_logger()
 
 
 class UserNames:
-    def __init__(self) -> None:
+    def __init__(self, boundary: Boundary) -> None:
         self._names: dict[int, str] = {}
         self._asked: dict[int, float] = {}
-        self._lookups = Background("user_names", self._look_up, _MAX_USERS)
+        self._lookups = Background("user_names", self._look_up, _MAX_USERS, boundary)
 
     def of(self, uid: int) -> str | None:
         """None if it has no name, or the answer is late."""
@@ -36,6 +43,21 @@ class UserNames:
             answered.wait(0 if uid in self._names else _PATIENCE_SECONDS)
         return self._names.get(uid)
 
+    def with_user(self, alert: Alert) -> Alert:
+        return alert if alert.uid is None else replace(alert, user=self.of(alert.uid))
+
+    def add_to(self, message: Message) -> Message:
+        match message:
+            case Alert():
+                return self.with_user(message)
+            case JobEnd():
+                return replace(message, user=self.of(message.uid))
+            case Unwatched():
+                return replace(message, user=self.of(message.uid))
+            case Beat():
+                return Beat(message.jobs, list(map(self.with_user, message.open_alerts)))
+        return message
+
     def _look_up(self, questions: list[tuple[int, threading.Event]]) -> None:
         for uid, answered in questions:
             with suppress(KeyError):
@@ -43,15 +65,17 @@ class UserNames:
             answered.set()
 
 
-def policy_of(config: Config) -> Policy:
-    return Policy(
-        config.account_codes, {uid: codes for user, codes in config.user_codes.items() for uid in _uids(user)}
-    )
+def _log_unknown(user: str) -> None:
+    log.warning("unknown_user", user=user, key="user_codes")
 
 
-def _uids(user: str) -> list[int]:
-    try:
-        return [int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid]
-    except (KeyError, ValueError):
-        log.warning("unknown_user", user=user, key="user_codes")  # one who has left must not keep the daemon down
-        return []
+def policy_of(config: Config, unknown: Callable[[str], None] = _log_unknown) -> Policy:
+    by_uid: dict[int, list[str]] = {}
+    for user, codes in config.user_codes.items():
+        try:
+            uid = int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
+        except (KeyError, ValueError):
+            unknown(user)  # one who has left must not keep the daemon down
+        else:
+            by_uid.setdefault(uid, []).extend(codes)
+    return Policy(config.account_codes, by_uid)

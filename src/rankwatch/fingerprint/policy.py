@@ -1,6 +1,7 @@
 """Adds its code to a job's end, and flags a job that a site should look at."""
 
-from collections.abc import Collection, Mapping
+import difflib
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -17,8 +18,21 @@ class Policy:
     by_uid: Mapping[int, Collection[str]] = field(default_factory=dict)
 
     def allows(self, end: JobEnd, code: str) -> bool:
-        lists = [one for one in (self.by_account.get(end.account or ""), self.by_uid.get(end.uid)) if one is not None]
-        return not lists or any(code in one for one in lists)
+        """Case does not count, in a code or in an account, which Slurm writes in lower case."""
+        account = (end.account or "").casefold()
+        lists = [codes for name, codes in self.by_account.items() if name.casefold() == account]
+        lists += [self.by_uid[end.uid]] if end.uid in self.by_uid else []
+        return not lists or any(code.casefold() == listed.casefold() for codes in lists for listed in codes)
+
+    def unknown_codes(self, model: CodeModel) -> Iterator[str]:
+        """A sentence for each listed code that the model would never give."""
+        known = {name.casefold(): name for name in (*(code.name for code in model.codes), UNCLASSIFIED)}
+        for key, lists in (("account_codes", self.by_account.values()), ("user_codes", self.by_uid.values())):
+            for code in sorted({code for codes in lists for code in codes if code.casefold() not in known}):
+                near = [known[name] for name in difflib.get_close_matches(code.casefold(), known, 1)]
+                meant = model.code_called(code) or next(iter(near), None)
+                hint = f"did you mean `{meant}`?" if meant else f"it knows {', '.join(known.values())}"
+                yield f"`{key}` lists {code!r}, which the code model does not know; {hint}"
 
 
 def fingerprint(end: JobEnd, model: CodeModel, policy: Policy | None = None) -> JobEnd:

@@ -27,13 +27,16 @@ from rankwatch.store.status_file import read_status
 
 _PATIENCE_SECONDS = 10.0
 
+_MODEL_MEND = "another model stands in; run `rankwatch refresh`, or its --rollback"
 _MENDS = {
     "config": "mend the file, then `systemctl reload rankwatch` or restart it",
-    "history": "free some room there; move a damaged file aside",
+    "history": "free some room there, and let the daemon write there",
     "job_folder": "mount it, and let the daemon write there (ReadWritePaths=)",
     "traces": "mount it, and let the daemon write there (ReadWritePaths=)",
+    "faults_model": _MODEL_MEND,
+    "codes_model": _MODEL_MEND,
+    "status": "free some room there",
 }
-_MODEL_MEND = "another model stands in; run `rankwatch refresh`, or its --rollback"
 
 
 class Finding(Struct, frozen=True):
@@ -73,7 +76,10 @@ def examine(path: Path | None, flags: dict[str, str], environment: Mapping[str, 
     if "history" not in status.problems:
         yield _check("history", partial(_history, status))
     for part, problem in status.problems.items():
-        yield Finding(part, "broken", f"{problem}; {_MENDS.get(part, _MODEL_MEND)}")
+        if part in status.repaired:
+            yield Finding(part, "note", problem)
+        else:
+            yield Finding(part, "broken", f"{problem}; {_MENDS.get(part, 'see `journalctl -u rankwatch`')}")
     if mpi:
         yield _check("mpi", partial(_mpi, config, environment))
 

@@ -38,3 +38,5 @@ class Status(Struct, frozen=True, kw_only=True):
     open_alerts: list[Alert]
     recent_alerts: list[Alert]
     recent_ends: list[JobEnd]
+    repaired: tuple[str, ...] = ()  # the parts in `problems` that work again, but have lost something lately
+    locked: bool = False  # whether its writer holds a lock on the file for as long as it lives

@@ -59,7 +59,7 @@ def find_job(job_id: str, uid: int | None, config: Config, complain: Callable[[s
     running = [job for job in running if owner in (None, job.uid)]
     alerts = sorted((entry for entry in own if isinstance(entry, Alert)), key=lambda alert: alert.start)
     ends = sorted((entry for entry in own if isinstance(entry, JobEnd)), key=lambda end: end.start)
-    # Either may lack some: a store can have failed, and a daemon counts only since it started.
+    # Either may lack some: a store can have failed, and without a history a daemon counts only since it started.
     faults = max(len(alerts), sum(end.faults for end in ends))
     lost = max(sum(alert.lost_seconds for alert in alerts), sum(end.lost_seconds for end in ends))
     watched = running or any(end.source == "shim" for end in ends)

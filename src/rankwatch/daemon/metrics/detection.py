@@ -1,37 +1,29 @@
-"""The Prometheus metrics. A scrape runs on the server's thread, and only reads."""
+"""The metrics of faults, events and jobs."""
 
 import itertools
 import math
-import select
-import socket
 import time
 from collections import Counter
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
+from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
-from prometheus_client.registry import Collector
 
-from rankwatch.daemon.code_metrics import CodeMetrics
-from rankwatch.daemon.job_metrics import JobMetrics
 from rankwatch.detect.detector import Detector
 from rankwatch.records.alert import CAUSES, SEVERITIES, TYPES, Alert
-from rankwatch.records.errors import RankwatchError
 from rankwatch.records.unwatched import REASONS
 
 MAX_FAULT_SERIES = 100
 FAULT_SERIES_SECONDS = 600.0
 
 
-class Metrics(Collector):
+class DetectionMetrics:
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
         # Prometheus sees no increase in a counter that is born at 1.
         self._faults = dict.fromkeys(itertools.product(TYPES, CAUSES, SEVERITIES), 0)
         self._lost_seconds = 0.0
         self.unwatched = dict.fromkeys(REASONS, 0)
-        self.codes = CodeMetrics()
-        self.jobs = JobMetrics(detector)
         self._recent: dict[str, tuple[Alert, float]] = {}  # by id, with the time at which it expires
 
     def note(self, alert: Alert) -> None:
@@ -79,8 +71,6 @@ class Metrics(Collector):
         for reason, count in self.unwatched.items():
             unwatched.add_metric([reason], count)
         yield unwatched
-        yield from self.codes.collect()
-        yield from self.jobs.collect()
 
     def _fault_info(self) -> Iterator[Metric]:
         names = ["job_id", "rank", "type", "cause", "severity", "culprit"]
@@ -98,26 +88,3 @@ class Metrics(Collector):
 def _labels(alert: Alert) -> tuple[str, ...]:
     rank = "" if alert.rank is None else str(alert.rank)
     return alert.job_id, rank, alert.type, alert.cause, alert.severity, alert.culprit.comm if alert.culprit else ""
-
-
-class MetricsServer:
-    def __init__(self, host: str, port: int, *collectors: Collector) -> None:
-        registry = CollectorRegistry()
-        for collector in collectors:
-            registry.register(collector)
-        ProcessCollector(namespace="rankwatch", registry=registry)
-        try:
-            self._server, _ = start_http_server(port, host, registry)
-        except OSError as error:
-            raise RankwatchError(
-                f"cannot serve metrics on {host}:{port}: {error.strerror}; choose another --metrics"
-            ) from None
-        # The server would wake twice a second to see whether it should stop.
-        (request := select.poll()).register(self._server)
-        self._server.service_actions = request.poll  # type: ignore[method-assign, assignment]
-        self.address = f"{host}:{self._server.server_port}"
-
-    def close(self) -> None:
-        self._server.socket.shutdown(socket.SHUT_RDWR)  # which wakes it
-        self._server.shutdown()
-        self._server.server_close()

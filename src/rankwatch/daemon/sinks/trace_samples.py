@@ -7,8 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
+from rankwatch.boundary import Part
 from rankwatch.daemon.background import Background
 from rankwatch.daemon.config import Config
+from rankwatch.daemon.folders import SharedFolder
+from rankwatch.daemon.repairs import Repairs
+from rankwatch.daemon.sinks.sink import Beat, Message
 from rankwatch.detect.detector import Detector
 from rankwatch.detect.jobs import Job
 from rankwatch.records.inputs import Input, Received, Stop, Tick
@@ -34,8 +38,9 @@ class _Sample:
 class TraceSamples:
     """A sample begins with its job, because a model knows an application by its first call stacks."""
 
-    def __init__(self, folder: Path, config: Config, detector: Detector) -> None:
-        self.store = Background("traces", self._write, 2)
+    def __init__(self, folder: Path, config: Config, detector: Detector, repairs: Repairs) -> None:
+        self.store = Background("traces", self._write, 3, detector.boundary)
+        self._shared = SharedFolder(folder, "traces", repairs)
         self._folder = folder / quote(config.host, safe="")
         self._config = config
         self._detector = detector
@@ -44,8 +49,22 @@ class TraceSamples:
         self._due_ns = -math.inf
         self._serial = 0
 
+    def emit(self, message: Message) -> None:
+        if isinstance(message, Beat):
+            self.store.poke()
+
     def take(self, record: Input) -> None:
         """Gets each input after the detector has."""
+        try:
+            self._take(record)
+        except Exception as error:
+            self._sample = None
+            self._detector.boundary.contain(error, Part.SINK, "traces")
+
+    def close(self) -> None:
+        self.store.close()
+
+    def _take(self, record: Input) -> None:
         if isinstance(record, Received) and self._detector.jobs_seen > self._serial:
             self._serial = self._detector.jobs_seen
             self._begin(record)
@@ -62,9 +81,9 @@ class TraceSamples:
     def _begin(self, first: Received) -> None:
         if self._tick and not self._sample and self._tick.now_ns >= self._due_ns:
             message = decode_batch(first.payload).message
-            if message.sequence == 0:
+            if message.sequence == 0 and (job := self._detector.jobs.get((first.uid, message.run))):
                 application = " with ".join([f"{message.program}{SAMPLED}{first.uid}", *message.counters])
-                self._sample = _Sample(self._detector.jobs[first.uid, message.run], application, self._tick)
+                self._sample = _Sample(job, application, self._tick)
 
     def _end_if_due(self, sample: _Sample, tick: Tick) -> None:
         job, seconds = sample.job, (tick.now_ns - sample.start.now_ns) * 1e-9
@@ -77,6 +96,9 @@ class TraceSamples:
                 self.store.put(sample)
 
     def _write(self, samples: list[_Sample]) -> None:
+        self._shared.keep(in_doubt=bool(self.store.problem))
+        if not samples:
+            return
         self._folder.mkdir(exist_ok=True)
         for sample in samples:
             run = self._folder / f"sample-{time.time_ns()}"

@@ -2,37 +2,45 @@
 
 import os
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import structlog
 
 from rankwatch.daemon.config import Config
+from rankwatch.daemon.earlier_faults import EarlierFaults
 from rankwatch.daemon.health import Health
-from rankwatch.daemon.outlets import Outlets
+from rankwatch.daemon.sinks.recent import RecentSink
+from rankwatch.daemon.users import UserNames
 from rankwatch.detect.detector import Detector
 from rankwatch.detect.jobs import Job
 from rankwatch.records.status import RunningJob, Status
-from rankwatch.store.status_file import status_path, write_status
+from rankwatch.records.text import printable
+from rankwatch.store.status_file import StatusFile
 
 log = structlog.get_logger()
 
 
 @dataclass(slots=True)
-class Notice:
+class StatusWriter:
     config: Config
     publish: str
     metrics: str
     detector: Detector
-    outlets: Outlets
     health: Health
+    users: UserNames
+    recent: RecentSink
+    earlier: EarlierFaults
+    _file: StatusFile = field(init=False)
     _started: float = field(default_factory=time.time)
     _sees_other_users: bool = field(default_factory=lambda: os.access("/proc/1/stat", os.R_OK))
     _failing: bool = False
 
-    def post(self) -> None:
-        config, archive = self.config, self.outlets.archive
+    def __post_init__(self) -> None:
+        self._file = StatusFile(self.config.socket)
+
+    def write(self) -> None:
+        config, problems, repairs = self.config, self.health.problems(), self.health.repairs.recent()
         status = Status(
             host=config.host,
             pid=os.getpid(),
@@ -44,14 +52,16 @@ class Notice:
             state=config.state and str(Path(config.state).absolute()),
             job_folder=config.job_folder and str(Path(config.job_folder).absolute()),
             sees_other_users=self._sees_other_users,
-            problems=self.health.problems(),
+            problems={part: printable(text) for part, text in (repairs | problems).items()},
+            repaired=tuple(part for part in repairs if part not in problems),
+            locked=True,
             jobs=list(map(self._running, self.detector.jobs.values())),
-            open_alerts=list(map(self.outlets.with_user, self.detector.open_alerts())),
-            recent_alerts=list(archive.recent_alerts),
-            recent_ends=list(archive.recent_ends),
+            open_alerts=list(map(self.users.with_user, self.detector.open_alerts())),
+            recent_alerts=list(self.recent.alerts),
+            recent_ends=list(self.recent.ends),
         )
         try:
-            write_status(config.socket, status)
+            self._file.write(status)
             self._failing = False
         except (OSError, UnicodeError) as error:
             if not self._failing:
@@ -59,21 +69,22 @@ class Notice:
             self._failing = True
 
     def close(self) -> None:
-        with suppress(OSError):
-            status_path(self.config.socket).unlink()
+        self._file.close()
 
     def _running(self, job: Job) -> RunningJob:
+        seconds = max(time.monotonic() - min(rank.init_ns for rank in job.ranks.values()) * 1e-9, 0)
+        faults, lost_seconds = self.earlier.of(job.uid, job.run, time.time() - seconds)
         return RunningJob(
             job_id=job.job_id,
             step=job.step,
             account=job.account,
             run=job.run,
             uid=job.uid,
-            user=self.outlets.users.of(job.uid),
+            user=self.users.of(job.uid),
             program=job.program,
             ranks=job.size,
             ranks_here=len(job.ranks),
-            seconds=round(max(time.monotonic() - min(rank.init_ns for rank in job.ranks.values()) * 1e-9, 0), 1),
-            faults=job.faults,
-            lost_seconds=round(job.lost_seconds, 3),
+            seconds=round(seconds, 1),
+            faults=job.faults + faults,
+            lost_seconds=round(job.lost_seconds + lost_seconds, 3),
         )

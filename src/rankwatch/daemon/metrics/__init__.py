@@ -1,0 +1,1 @@
+"""The Prometheus metrics. A scrape runs on the server's thread, and only reads."""

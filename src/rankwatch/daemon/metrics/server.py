@@ -1,0 +1,57 @@
+"""Serves the metrics over HTTP."""
+
+import select
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
+
+from rankwatch.boundary import Boundary, Part
+from rankwatch.records.errors import RankwatchError
+
+
+class Source(Protocol):
+    def collect(self) -> Iterable[Metric]: ...
+
+
+@dataclass(eq=False)
+class Scrape(Collector):
+    """A source that fails loses its own metrics, and no other's."""
+
+    boundary: Boundary
+    sources: Mapping[str, Source]
+
+    def collect(self) -> Iterator[Metric]:
+        metrics: list[Metric] = []
+        for name, source in self.sources.items():
+            with self.boundary.around(Part.SINK, f"{name}_metrics"):
+                metrics.extend(source.collect())
+        errors = CounterMetricFamily("rankwatch_errors", "Errors in rankwatch that were contained.", labels=["part"])
+        for part, count in self.boundary.errors.items():
+            errors.add_metric([part.value], count)
+        yield from (*metrics, errors)
+
+
+class MetricsServer:
+    def __init__(self, host: str, port: int, boundary: Boundary, sources: Mapping[str, Source]) -> None:
+        registry, process = CollectorRegistry(), ProcessCollector(namespace="rankwatch", registry=None)
+        registry.register(Scrape(boundary, {**sources, "process": process}))
+        try:
+            self._server, _ = start_http_server(port, host, registry)
+        except OSError as error:
+            raise RankwatchError(
+                f"cannot serve metrics on {host}:{port}: {error.strerror}; choose another --metrics"
+            ) from None
+        # The server would wake twice a second to see whether it should stop.
+        (request := select.poll()).register(self._server)
+        self._server.service_actions = request.poll  # type: ignore[method-assign, assignment]
+        self.address = f"{host}:{self._server.server_port}"
+
+    def close(self) -> None:
+        self._server.socket.shutdown(socket.SHUT_RDWR)  # which wakes it
+        self._server.shutdown()
+        self._server.server_close()

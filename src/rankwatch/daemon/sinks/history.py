@@ -1,0 +1,47 @@
+"""Writes alerts and job ends to the history."""
+
+from functools import partial
+
+from rankwatch.boundary import Boundary
+from rankwatch.daemon.background import Background
+from rankwatch.daemon.config import Config
+from rankwatch.daemon.repairs import Repairs
+from rankwatch.daemon.sinks.recent import RECENT
+from rankwatch.daemon.sinks.sink import Beat, Message
+from rankwatch.daemon.state_folder import StateFolder
+from rankwatch.records.entries import Entry
+from rankwatch.store.history import History, Past
+
+_BACKLOG = 1024
+
+
+class HistorySink:
+    def __init__(self, state: StateFolder, config: Config, boundary: Boundary, repairs: Repairs) -> None:
+        self.config = config  # may be replaced, for the limits of the history
+        self.store: Background[Entry] = Background("history", self._write, _BACKLOG, boundary)
+        self.past = Past()
+        self._state = state
+        self._history = History(state.path, partial(repairs.note, "history"))
+        with self.store.attempt():
+            state.keep()
+            self.past = self._history.take_over(RECENT)
+            self._add([])
+
+    def emit(self, message: Message) -> None:
+        if isinstance(message, Entry):
+            self.store.put(message)
+        elif isinstance(message, Beat):
+            for alert in message.open_alerts:  # so that after a crash it is known how far they had come
+                self.store.put(alert)
+            self.store.poke()
+
+    def close(self) -> None:
+        self.store.close()
+
+    def _write(self, entries: list[Entry]) -> None:
+        self._state.keep()
+        if entries or self.store.problem or self._history.database.needs_check():
+            self._add(entries)
+
+    def _add(self, entries: list[Entry]) -> None:
+        self._history.add(entries, self.config.history_days, self.config.history_mebibytes * 2**20)

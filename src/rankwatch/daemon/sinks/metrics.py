@@ -1,0 +1,29 @@
+"""Counts messages for Prometheus."""
+
+from dataclasses import dataclass
+
+from rankwatch.daemon.job_metrics import JobMetrics
+from rankwatch.daemon.metrics.codes import CodeMetrics
+from rankwatch.daemon.metrics.detection import DetectionMetrics
+from rankwatch.daemon.sinks.sink import Beat, Message
+from rankwatch.records.alert import Alert
+from rankwatch.records.profile import JobEnd
+from rankwatch.records.unwatched import Unwatched
+
+
+@dataclass(frozen=True, slots=True)
+class MetricsSink:
+    detection: DetectionMetrics
+    codes: CodeMetrics
+    jobs: JobMetrics
+
+    def emit(self, message: Message) -> None:
+        match message:
+            case Alert():
+                self.detection.note(message)
+            case JobEnd():
+                self.codes.note(message)
+            case Unwatched():
+                self.detection.unwatched[message.reason] += 1
+            case Beat():
+                self.jobs.update()

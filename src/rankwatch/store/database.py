@@ -1,0 +1,201 @@
+"""A SQLite file with one writer, which neither a reader's lock nor damage to the file can stop."""
+
+import itertools
+import os
+import shutil
+import sqlite3
+import stat
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from rankwatch.records.errors import RankwatchError
+
+_READER_SECONDS = 0.1  # `job` needs less
+_CHECK_SECONDS = 3600.0
+_WRITE_VERSION_OFFSET = 18
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    version: int
+    statements: tuple[str, ...]
+    probe: str  # a query that names every column
+
+
+class _DamageError(Exception):
+    pass
+
+
+_FAILURES = (sqlite3.Error, _DamageError, msgspec.DecodeError, UnicodeDecodeError)
+
+
+class Database:
+    """Each use opens the file anew, so that it recovers from a full disk, and from being moved aside.
+
+    There is no write-ahead log, because a reader of one needs the right to write beside it.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        schema: Schema,
+        repaired: Callable[[str], None],
+        fill: Callable[[sqlite3.Connection], object] = lambda _: None,
+    ) -> None:
+        """`repaired` is told when the file had to be begun anew, and `fill` gives a new one its first rows."""
+        self.path = path.absolute()
+        self._schema = schema
+        self._repaired = repaired
+        self._fill = fill
+        self._written: tuple[int, ...] | None = None  # the file's stamp after our last write
+        self._checked = time.monotonic()
+        self._replaced: deque[int] = deque()  # descriptors
+
+    def needs_check(self) -> bool:
+        """Whether something else has changed the file, or it has long gone unchecked."""
+        return self._written != self._stamp() or time.monotonic() - self._checked > _CHECK_SECONDS
+
+    def read(self, work: Callable[[sqlite3.Connection], list[T]]) -> list[T]:
+        try:
+            with closing(_connect(self.path, "rw", 5.0)) as database:  # SQLite reads only, where it may not write
+                return work(database) if self._version(database) else []
+        except _FAILURES as error:
+            raise RankwatchError(f"{self.path}: {error}") from None
+
+    def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """In one transaction. `work` is called again if the file turns out to be damaged."""
+        if self._written and not self._stamp():
+            self._repaired(f"{self.path} was deleted or emptied, and a new one was begun")
+        try:
+            try:
+                return self._write_past_readers(work)
+            except _FAILURES as error:
+                if not _is_damage(error, self.path):
+                    raise
+                aside = self._set_aside()
+                self._repaired(f"{self.path} was damaged ({error}); it is now {aside.name}, and a new one was begun")
+                return self._write_past_readers(work)
+        except _FAILURES as error:
+            raise RankwatchError(f"{self.path}: {error}") from None
+        finally:
+            self._written = self._stamp()
+
+    def _write_past_readers(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return self._transact(self.path, work)
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY:
+                raise
+        # Whoever may read a file may lock it. They keep that file, and a copy takes its name.
+        for left in self.path.parent.glob(f".{self.path.name}.*"):
+            shutil.rmtree(left, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=f".{self.path.name}.", dir=self.path.parent) as private:
+            copy = Path(shutil.copyfile(self.path, Path(private) / self.path.name))
+            with suppress(FileNotFoundError):  # of a killed writer; the lock kept it from being rolled back
+                shutil.copyfile(_journal(self.path), _journal(copy))
+            result = self._transact(copy, work)
+            copy.chmod(stat.S_IMODE(self.path.stat().st_mode))
+            with copy.open("rb") as file:
+                os.fsync(file.fileno())
+            self._retire()
+            copy.replace(self.path)
+        return result
+
+    def _retire(self) -> None:
+        """Only the last file that was replaced keeps its content, or readers could fill the disk by holding them."""
+        self._replaced.append(os.open(self.path, os.O_WRONLY | os.O_NOFOLLOW))
+        _journal(self.path).unlink(missing_ok=True)
+        if len(self._replaced) > 1:
+            if not os.fstat(oldest := self._replaced.popleft()).st_nlink:
+                os.ftruncate(oldest, 0)
+            os.close(oldest)
+
+    def _transact(self, path: Path, work: Callable[[sqlite3.Connection], T]) -> T:
+        check = self.needs_check()
+        with closing(_connect(path, "rwc", _READER_SECONDS)) as database:
+            version = self._version(database)
+            database.execute("BEGIN EXCLUSIVE")
+            if not version:
+                self._create(database)
+            elif check:
+                self._check(database)
+            if check:
+                self._checked = time.monotonic()
+            result = work(database)
+            database.execute("COMMIT")
+            return result
+
+    def _version(self, database: sqlite3.Connection) -> int:
+        version: int = database.execute("PRAGMA user_version").fetchone()[0]
+        if version > self._schema.version:
+            raise RankwatchError(
+                f"{self.path} has format {version}, and this release reads {self._schema.version}; upgrade rankwatch"
+            )
+        return version
+
+    def _create(self, database: sqlite3.Connection) -> None:
+        if database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise _DamageError("it has tables, but no format")
+        for statement in (*self._schema.statements, f"PRAGMA user_version = {self._schema.version}"):
+            database.execute(statement)
+        self._fill(database)
+
+    def _check(self, database: sqlite3.Connection) -> None:
+        try:
+            database.execute(self._schema.probe)
+            (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_ERROR:
+                raise
+            raise _DamageError(error) from None
+        if verdict != b"ok":
+            raise _DamageError(verdict.decode(errors="replace").splitlines()[-1])
+
+    def _set_aside(self) -> Path:
+        names = (Path(f"{self.path}.damaged-{number}") for number in itertools.count(1))
+        aside = next(name for name in names if not os.path.lexists(name) and not os.path.lexists(_journal(name)))
+        with suppress(FileNotFoundError):
+            _journal(self.path).rename(_journal(aside))
+        return self.path.rename(aside)
+
+    def _stamp(self) -> tuple[int, ...]:
+        """Empty if there is no file, or nothing in it."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            return ()
+        return (status.st_ino, status.st_size, status.st_mtime_ns) if status.st_size else ()
+
+
+def _connect(path: Path, mode: str, seconds: float) -> sqlite3.Connection:
+    database = sqlite3.connect(f"{path.as_uri()}?mode={mode}", seconds, isolation_level=None, uri=True)
+    database.text_factory = bytes  # so that damaged text fails where it is decoded, as damage
+    return database
+
+
+def _journal(path: Path) -> Path:
+    return Path(f"{path}-journal")
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _is_damage(error: Exception, path: Path) -> bool:
+    """Two spoilt bytes of the header have no code of their own: the versions of the file and of the schema."""
+    if _code(error) == sqlite3.SQLITE_READONLY:
+        with path.open("rb") as file:
+            return os.pread(file.fileno(), 1, _WRITE_VERSION_OFFSET) > b"\x02"
+    if isinstance(error, sqlite3.Error):
+        return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "unsupported file" in str(error)
+    return True

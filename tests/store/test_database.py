@@ -1,0 +1,161 @@
+"""The history and the ledger, damaged, too new, and locked by another user."""
+
+import fcntl
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from rankwatch.records.errors import RankwatchError
+from rankwatch.store.history import History
+from rankwatch.store.ledger import Ledger
+from rigs.entries import closed, job_end
+from rigs.senders import as_user
+from rigs.service import FIXTURES
+
+ROOMY = {"days": 1e6, "max_bytes": 1 << 30}
+STRANGER = 61001
+
+
+@pytest.fixture
+def state(socket_path):
+    socket_path.parent.chmod(0o755)
+    return shutil.copytree(FIXTURES / "state-1", socket_path.parent / "state")
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(statement)
+
+
+def read_lock(path):
+    fcntl.lockf(file := path.open("rb"), fcntl.LOCK_SH)
+    return file
+
+
+def transaction(path):
+    (database := sqlite3.connect(path)).execute("BEGIN")
+    database.execute("SELECT * FROM sqlite_master").fetchall()
+    return database
+
+
+@contextmanager
+def held_by_stranger(lock, path):
+    def hold():
+        with closing(lock(path)):
+            held.set()
+            time.sleep(200)
+
+    held = multiprocessing.Event()
+    with as_user(STRANGER, hold) as process:
+        assert held.wait(30)
+        yield process
+
+
+DAMAGES = {
+    "text": lambda path: path.write_bytes(b"thesis" * 99),
+    "cut": lambda path: os.truncate(path, 5000),
+    "last page": lambda path: path.write_bytes(path.read_bytes()[:-4096] + b"\xff" * 4096),
+    "no format": lambda path: execute(path, "PRAGMA user_version = 0"),
+    "no table": lambda path: execute(path, f"DROP TABLE {'entries' if path.stem == 'history' else 'files'}"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
+def test_a_damaged_history_is_set_aside_and_overwrites_nothing(state, damage):
+    said, contents = [], []
+    history = History(state, said.append)
+    for _ in range(2):
+        damage(history.path)
+        contents.append(history.path.read_bytes())
+        history.add([closed()], **ROOMY)
+        assert history.of_job("run") == [closed()]
+    assert [path.read_bytes() for path in sorted(state.glob("history.sqlite.*"))] == contents
+    assert [f"history.sqlite.damaged-{number}" in text for number, text in enumerate(said, 1)] == [True, True]
+
+
+@pytest.mark.parametrize("damage", [*DAMAGES.values(), Path.unlink], ids=[*DAMAGES, "deleted"])
+def test_a_ledger_that_is_lost_while_in_use_forgets_nothing(state, damage):
+    said, path = [], state / "ipm-logs.sqlite"
+    ledger = Ledger(path, said.append)
+    before = ledger.stamps()
+    ledger.note(Path("/new"), "1 2", "ipm-2")
+    damage(path)
+    assert ledger.stamps() == Ledger(path).stamps() == before | {Path("/new"): "1 2"}
+    assert (ledger.has_run("ipm-1"), ledger.has_run("ipm-2"), len(said)) == (True, True, 1)
+
+
+def test_no_spoilt_byte_keeps_the_history_from_being_written(state):
+    whole, chance = (state / "history.sqlite").read_bytes(), random.Random(1)
+    used = [at for at, byte in enumerate(whole) if byte and at >= 100]
+    for at in [*range(60), *range(64, 100), *chance.sample(used, 150)]:  # between them is the format
+        (state / "history.sqlite").write_bytes(whole[:at] + bytes([whole[at] ^ 0xA5]) + whole[at + 1 :])
+        history = History(state)
+        history.take_over(10)
+        history.add([closed()], **ROOMY)
+        assert history.of_job("run") == [closed()], at
+
+
+def test_a_store_of_a_later_format_is_named_and_left_as_it_is(state):
+    for path in state.iterdir():
+        execute(path, "PRAGMA user_version = 2")
+    before = {path: path.read_bytes() for path in state.iterdir()}
+    with pytest.raises(RankwatchError, match=r"history.sqlite has format 2"):
+        History(state).add([closed()], **ROOMY)
+    with pytest.raises(RankwatchError, match=r"ipm-logs.sqlite has format 2"):
+        Ledger(state / "ipm-logs.sqlite").stamps()
+    assert {path: path.read_bytes() for path in state.iterdir()} == before
+
+
+def test_a_reader_names_a_damaged_history_and_leaves_it(state):
+    DAMAGES["text"](state / "history.sqlite")
+    with pytest.raises(RankwatchError, match=r"history.sqlite.*not a database"):
+        History(state).of_job("1")
+    assert (state / "history.sqlite").read_bytes() == b"thesis" * 99
+
+
+@pytest.mark.parametrize("lock", [read_lock, transaction])
+def test_another_users_lock_loses_no_write(state, lock):
+    history, ledger = History(state), Ledger(state / "ipm-logs.sqlite")
+    before = history.of_job("81234")
+    for number in range(3):
+        with held_by_stranger(lock, history.path), held_by_stranger(lock, state / "ipm-logs.sqlite"):
+            history.add([job_end(start=number)], **ROOMY)
+            ledger.note(Path(f"/{number}"), "1 2", None)
+            query = ["sqlite3", history.path, "SELECT count(*) FROM entries"]
+            assert int(subprocess.check_output(query, user=STRANGER)) == len(before) + number + 1
+    assert (history.of_job("81234"), len(Ledger(state / "ipm-logs.sqlite").stamps())) == (before, 4)
+    assert sorted(path.name for path in state.iterdir()) == ["history.sqlite", "ipm-logs.sqlite"]
+
+
+def test_readers_who_keep_replaced_files_open_hold_the_room_of_one(state):
+    history, kept = History(state), []
+    for number in range(3):
+        kept.append(os.open(history.path, os.O_RDONLY))
+        with held_by_stranger(read_lock, history.path):
+            history.add([job_end(start=number)], **ROOMY)
+    assert [os.fstat(descriptor).st_size > 0 for descriptor in kept] == [False, False, True]
+
+
+def test_a_killed_write_is_rolled_back_although_a_reader_holds_the_file(state):
+    def die_in_mid_write():
+        (database := sqlite3.connect(history.path)).execute("PRAGMA cache_size = 1")
+        database.execute("UPDATE entries SET message = zeroblob(100000)")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    history = History(state)
+    before = history.of_job("81234")
+    with as_user(0, die_in_mid_write) as writer:
+        writer.join()
+    assert (state / "history.sqlite-journal").exists()
+    with held_by_stranger(read_lock, history.path):
+        history.add([closed(id="new")], **ROOMY)
+    assert (history.of_job("81234"), history.of_job("run")) == (before, [closed(id="new")])
