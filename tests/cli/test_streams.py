@@ -55,7 +55,9 @@ def test_a_job_finds_closed_streams_closed_and_its_exit_code_comes_back(tmp_path
     assert ((tmp_path / "alerts").read_text(), json.loads((tmp_path / "profile").read_text())["ranks"]) == ("", 0)
 
 
-@pytest.mark.parametrize("command", ["shim-path", "--version", "run --help"])
+@pytest.mark.parametrize(
+    "command", ["shim-path", "--version", "run --help", f"inject CPU_incr --cpu {min(os.sched_getaffinity(0))}"]
+)
 @pytest.mark.parametrize(
     ("redirection", "cause"), [(">&-", "Bad file descriptor"), (">/dev/full", "No space left on device")]
 )

@@ -8,6 +8,7 @@ import os
 from argparse import Namespace
 
 from rankwatch.cli.parsing import Parser, count, fault_name, seconds
+from rankwatch.cli.streams import check_stdout
 from rankwatch.lab import faults
 from rankwatch.records.errors import UsageError
 
@@ -24,6 +25,7 @@ def run(options: Namespace) -> None:
     except OSError:
         usable = ", ".join(map(str, sorted(os.sched_getaffinity(0))))
         raise UsageError(f"cpu {options.cpu} is not available here; choose one of {usable}") from None
+    check_stdout()
     # The fault keeps this pid, and sheds the interpreter's memory.
     command = faults.injector_command(options.name, options.seconds)
     os.execv(command[0], command)

@@ -44,6 +44,11 @@ def guard_streams() -> list[int]:
     return closed
 
 
+def check_stdout() -> None:
+    """Refuses a closed one, or a device that takes nothing, before another program is left to write there."""
+    _Results(1, "w", closefd=False).write(b"")
+
+
 def _as_text(file: io.FileIO, original: Any) -> TextIO:
     by_line = not original or original.line_buffering or original.write_through
     encoding = original.encoding if original else "utf-8"
