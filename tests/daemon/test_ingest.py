@@ -1,24 +1,27 @@
-"""The traps of a ZeroMQ socket that any user can write to, against the real libzmq."""
+"""The traps of a ZeroMQ socket that any user can write to, with the real libzmq and bare sockets as senders."""
 
 import os
 import resource
+import select
+import shutil
 import signal
 import socket
 import stat
 import threading
 import time
+import tracemalloc
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 import zmq
+from structlog.testing import capture_logs
 
-from rankwatch.daemon import barring
-from rankwatch.daemon import ingest as ingest_module
-from rankwatch.daemon.ingest import Ingest
+from rankwatch.daemon.ingest import Ingest, barring, limits
+from rankwatch.daemon.ingest.zmtp import HANDSHAKE
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.inputs import Received
 from rigs.scenes import batch
-from rigs.senders import as_user, frame, raw_peer
+from rigs.senders import GREETING, READY, as_user, connected, frame, is_closed, ping, raw_peer
 from rigs.service import running_daemon, wait_until
 
 
@@ -29,9 +32,10 @@ def ingest(socket_path):
 
 
 @contextmanager
-def pusher(path):
+def pusher(path, **options):
     with zmq.Context() as context, context.socket(zmq.PUSH) as push:
-        push.linger = 0
+        for name, value in {"linger": 0, **options}.items():
+            setattr(push, name, value)
         push.connect(f"ipc://{path}")
         yield push
 
@@ -40,6 +44,18 @@ def receive(ingest, count):
     received = []
     wait_until(lambda: received.extend(ingest.drain()) or len(received) >= count)
     return received
+
+
+def payloads(ingest, count):
+    return [received.payload for received in receive(ingest, count)]
+
+
+def hold(path, count, data=b""):
+    peers = [connected(path) for _ in range(count)]
+    for peer in peers:
+        with suppress(ConnectionError):
+            peer.sendall(GREETING + READY + data)
+    signal.pause()
 
 
 def test_the_kernel_says_who_sent_a_batch(ingest, socket_path):
@@ -82,6 +98,7 @@ def test_a_file_in_the_sockets_place_is_left_alone(socket_path):
 def test_an_oversized_frame_ends_only_its_own_connection(ingest, socket_path):
     with raw_peer(socket_path) as rude, raw_peer(socket_path) as polite:
         rude.sendall(b"\x02" + (1 << 30).to_bytes(8))
+        assert payloads(ingest, 1) == [b""]
         assert rude.recv(1) == b""
         polite.sendall(frame(b"fine"))
         assert [received.payload for received in receive(ingest, 1)] == [b"fine"]
@@ -96,23 +113,12 @@ def test_a_message_of_several_frames_is_one_malformed_batch(ingest, socket_path)
 
 def test_a_peer_that_is_not_read_can_queue_under_a_megabyte(ingest, socket_path):
     sent = 0
-    with raw_peer(socket_path) as peer, suppress(TimeoutError):
-        peer.settimeout(1)
+    with raw_peer(socket_path) as peer, suppress(BlockingIOError):
+        peer.setblocking(False)
         while sent < 64 << 20:
             peer.sendall(frame(bytes(65_536)))
             sent += 65_536
     assert 128 << 10 < sent < 1 << 20
-
-
-def test_a_message_that_never_ends_cannot_fill_the_memory(ingest, socket_path, monkeypatch):
-    monkeypatch.setattr(ingest_module, "MAX_QUEUED_BYTES", 16 << 20)
-    with raw_peer(socket_path) as peer, pytest.raises(ConnectionError):
-        for _ in range(4000):
-            peer.sendall(frame(bytes(65_536), more=True))
-            ingest.limit_memory()
-    with pusher(socket_path) as push:
-        push.send(b"again")
-        assert receive(ingest, 1)[0].payload == b"again"
 
 
 def test_draining_ends_while_a_flood_goes_on(ingest, socket_path):
@@ -157,11 +163,151 @@ def test_with_no_time_to_spare_every_peer_still_gets_a_turn(ingest, socket_path)
     assert len(heard) < 100
 
 
-def test_whoever_filled_the_memory_is_barred_for_a_while_and_no_one_else(ingest, socket_path, monkeypatch):
-    def hoard():
-        with suppress(OSError), raw_peer(socket_path) as peer:
+@pytest.mark.parametrize(
+    "stream",
+    [
+        b"hello world\n" * 50,
+        bytes.fromhex("0100020078"),
+        GREETING[:10] + b"\x01\x08",  # ZMTP 2.0
+        GREETING.replace(b"NULL\0", b"CURVE"),
+        GREETING + frame(b"early"),
+        GREETING + ping(),
+        GREETING + READY.replace(b"PUSH", b"PULL"),
+        GREETING + READY.replace(b"\x04PUSH", b"\x05PUSH"),
+        GREETING + READY + b"\x08\x00",
+        GREETING + READY + b"\x05\x00",
+        GREETING + READY + b"\x04\x00",
+        GREETING + READY + b"\x06" + (4097).to_bytes(8),
+        GREETING + READY + frame(bytes(65_537))[:9],
+    ],
+    ids=range(13),
+)
+def test_a_peer_that_breaks_the_protocol_is_closed_and_counted_once(ingest, socket_path, monkeypatch, stream):
+    monkeypatch.setattr(limits, "HANDSHAKE_SECONDS", 3600)
+    with connected(socket_path) as peer:
+        peer.sendall(stream)
+        assert receive(ingest, 1) == [Received(os.getuid(), os.getpid(), b"")]
+        assert is_closed(peer)
+    assert list(ingest.drain()) == []
+
+
+def test_a_stream_may_be_split_at_every_byte(ingest, socket_path):
+    heard = []
+    with connected(socket_path) as peer:
+        ingest.wait(30)
+        for byte in GREETING + READY + frame(b"long") + b"\x04\x04\x03NEW" + ping(b"hi") + b"\x00\x05short":
+            peer.sendall(bytes([byte]))
+            heard += payloads(ingest, 0)
+        assert heard + payloads(ingest, 2 - len(heard)) == [b"long", b"short"]
+        assert peer.recv(1000) == HANDSHAKE + b"\x04\x07\x04PONGhi"
+
+
+def test_libzmq_keeps_its_connection_through_heartbeats(ingest, socket_path):
+    with pusher(socket_path, heartbeat_ivl=50, heartbeat_timeout=700, routing_id=b"x" * 255) as push:
+        with push.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
+            for _ in range(30):
+                assert not monitor.poll(50)
+                assert list(ingest.drain()) == []
+            push.disable_monitor()
+        push.send(bytes(65_536))
+        assert payloads(ingest, 1) == [bytes(65_536)]
+    assert ingest.busy
+
+
+def test_all_that_was_sent_is_read_after_the_peer_has_left(ingest, socket_path):
+    sent = [bytes([number]) * size for number, size in enumerate([1, 8183, 8184, 65_536, 300, 20_000])]
+    connected(socket_path).close()  # as `doctor` does
+    with connected(socket_path) as peer:  # it leaves our greeting unread, which makes its close a reset
+        select.select([peer], [], [], 30)
+        peer.sendall(GREETING + READY + b"".join(map(frame, sent)) + frame(b"killed here")[:-1])
+    assert payloads(ingest, 6) == sent
+    assert list(ingest.drain()) == []
+
+
+def test_ranks_are_greeted_while_the_main_thread_computes_and_never_drains(ingest, socket_path):
+    def ranks():
+        peers = [connected(socket_path) for _ in range(200)]
+        for peer in peers:
+            assert peer.recv(1000) == HANDSHAKE
+            peer.sendall(GREETING + READY + frame(b"brief"))
+
+    with as_user(0, ranks) as job:
+        while job.is_alive():
+            sum(range(100_000))
+    assert payloads(ingest, 200) == [b"brief"] * 200
+
+
+def test_a_handshake_must_be_sent_in_time_but_may_be_read_late(ingest, socket_path, monkeypatch):
+    monkeypatch.setattr(limits, "HANDSHAKE_SECONDS", 0.1)
+    with connected(socket_path) as mute, connected(socket_path) as slow, raw_peer(socket_path) as quiet:
+        slow.sendall(GREETING)
+        time.sleep(0.2)
+        assert payloads(ingest, 2) == [b"", b""]
+        assert (is_closed(mute), is_closed(slow)) == (True, True)
+        quiet.sendall(frame(b"here"))
+        assert payloads(ingest, 1) == [b"here"]
+
+
+def test_a_message_that_never_ends_cannot_fill_the_memory(ingest, socket_path):
+    heard, part = [], frame(bytes(65_536), more=True)
+    with raw_peer(socket_path) as peer:
+        tracemalloc.start()
+        for _ in range(1000):
+            peer.sendall(part)
+            heard += [received.payload for received in ingest.drain()]
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        peer.sendall(frame(b"end") + frame(b"again"))
+        assert heard + payloads(ingest, 1) == [b"", b"again"]
+    assert peak < 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "data"), [("MAX_CONNECTIONS", 20, b""), ("MAX_BUFFERED_BYTES", 20_000, frame(bytes(992))[:-1])]
+)
+def test_one_user_gets_half_of_a_limit_and_the_next_a_quarter(ingest, socket_path, monkeypatch, limit, value, data):
+    socket_path.parent.chmod(0o755)
+    monkeypatch.setattr(limits, limit, value)
+    for _ in range(2):  # what they held is free again once they have left
+        with as_user(61001, hold, socket_path, 30, data):
+            assert [received.uid for received in receive(ingest, 20)] == [61001] * 20
+            with as_user(61002, hold, socket_path, 30, data):
+                assert [received.uid for received in receive(ingest, 25)] == [61002] * 25
+                with raw_peer(socket_path) as peer:
+                    peer.sendall(frame(b"room"))
+                    assert payloads(ingest, 1) == [b"room"]
+        assert list(ingest.drain()) == []
+
+
+def test_users_take_turns_however_many_connections_they_have(ingest, socket_path):
+    def crowd():
+        peers = [raw_peer(socket_path) for _ in range(100)]
+        for peer in peers:
+            peer.sendall(frame(b"loud") * 100)
+
+    socket_path.parent.chmod(0o755)
+    with as_user(61001, crowd) as process:
+        process.join()
+    with raw_peer(socket_path) as peer:
+        peer.sendall(frame(b"quiet") * 5)
+        time.sleep(0.1)
+        assert payloads(ingest, 10)[:10] == [b"loud", b"quiet"] * 5
+
+
+def test_past_the_budget_a_rank_gets_one_turn_and_other_connections_share_a_moment(socket_path):
+    with closing(Ingest(socket_path, lambda: 0.01)) as ingest, ExitStack() as stack:
+        for _ in range(20):
+            stack.enter_context(raw_peer(socket_path)).sendall(frame(b"x") * 100)
+        time.sleep(0.1)
+        assert len([time.sleep(0.001) for _ in ingest.drain(0, lambda: [os.getpid()])]) == 2
+
+
+def test_whoever_connects_without_end_is_barred_for_a_while_and_no_one_else(ingest, socket_path, monkeypatch):
+    def flood():
+        with suppress(PermissionError):
             while True:
-                peer.sendall(frame(bytes(65_536), more=True))
+                with suppress(BlockingIOError):
+                    connected(socket_path).close()
 
     def may_connect(uid):
         with as_user(uid, lambda: os._exit(socket.socket(socket.AF_UNIX).connect_ex(str(socket_path)))) as process:
@@ -169,11 +315,87 @@ def test_whoever_filled_the_memory_is_barred_for_a_while_and_no_one_else(ingest,
             return process.exitcode == 0
 
     socket_path.parent.chmod(0o755)
-    monkeypatch.setattr(ingest_module, "MAX_QUEUED_BYTES", 32 << 20)
-    with raw_peer(socket_path), as_user(61001, hoard) as hoarder:
-        wait_until(lambda: ingest.limit_memory([os.getpid()]) or not hoarder.is_alive())
+    monkeypatch.setattr(barring, "BAR_SECONDS", 2)
+    monkeypatch.setattr(barring, "MAX_CONNECTS", 500)
+    monkeypatch.setattr(barring, "COUNTING_SECONDS", 1)
+    monkeypatch.setattr(limits, "MAX_CONNECTIONS", 100)
+    with as_user(61001, flood) as flooder:
+        flooder.join(30)
     assert (may_connect(61001), may_connect(61002)) == (False, True)
-    later = time.monotonic() + barring.BAR_SECONDS
-    monkeypatch.setattr(time, "monotonic", lambda: later)
-    ingest.limit_memory()
-    assert may_connect(61001)
+    wait_until(lambda: may_connect(61001))
+
+
+def test_with_no_descriptor_left_it_says_so_rests_and_recovers(ingest, socket_path):
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with socket.socket(socket.AF_UNIX) as peer:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, before[1]))
+        with ExitStack() as stack:
+            stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, before)
+            with suppress(OSError):
+                while True:
+                    stack.callback(os.close, os.dup(peer.fileno()))
+            peer.connect(str(socket_path))
+            peer.sendall(GREETING + READY + frame(b"patient"))
+            assert "Too many open files" in wait_until(lambda: ingest.problem)
+            cpu = time.process_time()
+            time.sleep(0.5)
+            assert time.process_time() - cpu < 0.1
+        assert payloads(ingest, 1) == [b"patient"]
+    wait_until(lambda: ingest.problem is None)
+
+
+def abandon_socket(path):
+    with socket.socket(socket.AF_UNIX) as dead:
+        dead.bind(f"{path}2")
+    path.with_name(f"{path.name}2").replace(path)
+
+
+@pytest.mark.parametrize(
+    "accident",
+    [os.unlink, abandon_socket, lambda path: shutil.rmtree(path.parent), lambda path: os.unlink(f"{path}.lock")],  # noqa: PTH108
+    ids=["deleted", "replaced", "folder", "lock"],
+)
+def test_a_lost_file_comes_back_by_itself_and_connections_stay(ingest, socket_path, accident):
+    with raw_peer(socket_path) as old, capture_logs() as logs:
+        accident(socket_path)
+        wait_until(lambda: logs)
+        assert ([line["event"] for line in logs], ingest.rebinds, ingest.problem) == (["socket_restored"], 1, None)
+        with raw_peer(socket_path) as new:
+            old.sendall(frame(b"old"))
+            new.sendall(frame(b"new"))
+            assert sorted(payloads(ingest, 2)) == [b"new", b"old"]
+    assert stat.S_IMODE(socket_path.parent.stat().st_mode) == 0o700
+    with pytest.raises(RankwatchError, match="another daemon"):
+        Ingest(socket_path)
+
+
+def test_a_second_daemon_cannot_steal_a_socket_whose_lock_is_gone(ingest, socket_path):
+    socket_path.with_name("events.sock.lock").unlink()
+    with pytest.raises(RankwatchError, match="another daemon"):
+        Ingest(socket_path)
+    with pusher(socket_path) as push:
+        push.send(b"mine")
+        assert payloads(ingest, 1) == [b"mine"]
+
+
+@pytest.mark.parametrize("first_closes", [False, True])
+def test_a_daemon_that_took_the_free_name_keeps_it(socket_path, first_closes):
+    with ExitStack() as stack:
+        first = stack.enter_context(closing(Ingest(socket_path)))
+        shutil.rmtree(socket_path.parent)
+        with closing(Ingest(socket_path)) as second:
+            assert "another daemon" in wait_until(lambda: first.problem)
+            if first_closes:
+                stack.close()
+            with pusher(socket_path) as push:
+                push.send(b"second")
+                assert payloads(second, 1) == [b"second"]
+        assert first_closes or wait_until(lambda: (first.rebinds, first.problem) == (1, None))
+
+
+def test_a_file_that_took_the_sockets_place_is_reported_and_left_alone(socket_path):
+    with closing(Ingest(socket_path)) as ingest:
+        socket_path.with_name("draft").write_text("thesis")
+        socket_path.with_name("draft").replace(socket_path)
+        assert "not a socket" in wait_until(lambda: ingest.problem)
+    assert socket_path.read_text() == "thesis"

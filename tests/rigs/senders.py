@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import socket
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rigs.scenes import batch
 
@@ -12,11 +12,28 @@ GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(20, b"\0") + byt
 READY = b"\x04\x1a\x05READY\x0bSocket-Type\x00\x00\x00\x04PUSH"
 
 
-def raw_peer(path):
+def connected(path):
     peer = socket.socket(socket.AF_UNIX)
     peer.settimeout(30)
     try:
         peer.connect(str(path))
+    except OSError:
+        peer.close()
+        raise
+    return peer
+
+
+def is_closed(peer):
+    """Reads to the end, and raises TimeoutError if there is none."""
+    with suppress(ConnectionResetError):
+        while peer.recv(4096):
+            pass
+    return True
+
+
+def raw_peer(path):
+    peer = connected(path)
+    try:
         peer.sendall(GREETING + READY)
         answer = b""
         while b"PULL" not in answer:
@@ -31,6 +48,10 @@ def raw_peer(path):
 
 def frame(body, more=False):
     return bytes([2 | more]) + len(body).to_bytes(8) + body
+
+
+def ping(context=b""):
+    return bytes([4, 7 + len(context)]) + b"\x04PING\0\0" + context
 
 
 def live_batch(*tables, **changes):

@@ -17,8 +17,8 @@ import pytest
 from rankwatch.node import procfs
 from rankwatch.records.wire import CONTEXT
 from rigs.jobs import background, blames, fault_on, two_jobs
-from rigs.mpi import job_environment
-from rigs.senders import as_user, frame, live_batch, raw_peer, send_job, whole_job
+from rigs.mpi import MPICH, job_environment
+from rigs.senders import as_user, connected, frame, is_closed, live_batch, raw_peer, send_job, whole_job
 from rigs.service import RANKWATCH, preloading, rankwatch, running_daemon, wait_until
 
 STRANGER = 61001
@@ -97,6 +97,38 @@ def test_a_full_disk_stops_the_history_and_nothing_else(socket_path, tmp_path):
             assert [end["job_id"] for end in stored(tmp_path)] == ["2"]
     finally:
         subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_stray_bytes_on_the_socket_cost_only_their_connections(socket_path):
+    with running_daemon(socket_path) as daemon:
+        for stray in [b"hello world\n"] * 50 + [b"hello world\n" * 50, bytes.fromhex("0100020078")]:
+            with connected(socket_path) as peer:
+                peer.sendall(stray)
+                assert is_closed(peer)
+        send_job(socket_path, "1")
+        wait_until(lambda: daemon.logged("job_end"))
+        assert daemon.metric("rankwatch_batches_rejected_total", reason="malformed") == 52
+
+
+def test_an_idle_daemon_hears_jobs_again_after_its_socket_was_deleted(socket_path):
+    with running_daemon(socket_path) as daemon:
+        socket_path.unlink()
+        wait_until(lambda: daemon.logged("socket_restored"))
+        send_job(socket_path, "1")
+        assert wait_until(lambda: daemon.logged("job_end"))[0]["job_id"] == "1"
+
+
+def test_the_shortest_jobs_lose_nothing_between_two_ticks(habits, socket_path, tmp_path):
+    (tmp_path / "brief.c").write_text(
+        "#include <mpi.h>\nint main(void) { MPI_Init(0, 0); MPI_Barrier(MPI_COMM_WORLD); return MPI_Finalize(); }"
+    )
+    brief, environment = MPICH.build(tmp_path / "brief.c", tmp_path / "brief"), preloading(socket_path)
+    with running_daemon(socket_path) as daemon, background([habits, "none", "200"], env=environment):
+        wait_until(lambda: daemon.metric("rankwatch_jobs"))
+        for _ in range(10):
+            subprocess.run([brief], env=environment, check=True)
+        wait_until(lambda: len(daemon.logged("job_end")) == 10)
+    assert {(end["finalized"], end["events_dropped"]) for end in daemon.logged("job_end")} == {(True, 0)}
 
 
 def flood(path, job_id, connections):

@@ -43,7 +43,7 @@ class Watcher:
         self.on_input: Callable[[Input], None] | None = None
         self._sampler = Sampler()
         self._scanner = Scanner(helper)
-        self._ingest = Ingest(socket)
+        self._ingest = Ingest(socket, lambda: self.detector.settings.cpu_budget, self.detector.boundary)
         self._trace = TraceWriter(record, settings, model.checksum) if record else None
         self._budget = Budget()
         self._busy_until = 0.0
@@ -88,7 +88,6 @@ class Watcher:
         outputs += self._tick()
         cpus = self.detector.contended_cpus()
         self._scanner.request(cpus, frozenset(self._pids()) if cpus else frozenset())
-        self._ingest.limit_memory(self._pids())
         return outputs
 
     def abandon_jobs(self) -> list[Output]:
@@ -118,7 +117,8 @@ class Watcher:
         return self._budget.seconds_left(self.detector.settings.cpu_budget)
 
     def _drain(self) -> list[Output]:
-        outputs = [output for received in self._ingest.drain(self._seconds_left()) for output in self._feed(received)]
+        batches = self._ingest.drain(self._seconds_left(), self._pids)
+        outputs = [output for received in batches for output in self._feed(received)]
         if self._ingest.busy:
             self._busy_until = time.monotonic() + _STAYS_BUSY_SECONDS
         return outputs

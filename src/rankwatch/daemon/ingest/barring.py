@@ -1,0 +1,57 @@
+"""Has the kernel refuse, for a while, a user who connects without end.
+
+All users wait in one queue to be accepted. Keeping up with a flood would take a whole core, and falling behind would
+leave the queue full for everyone else.
+"""
+
+import os
+import struct
+import time
+from collections import Counter
+
+import structlog
+
+from rankwatch.daemon.ingest.socket_file import SocketFile
+
+MAX_CONNECTS, COUNTING_SECONDS = 4096, 5.0
+BAR_SECONDS = 60.0
+
+# From linux/posix_acl_xattr.h.
+_ACL_VERSION, _OWNER, _USER, _GROUP, _MASK, _OTHERS, _NO_ID = 2, 0x01, 0x02, 0x04, 0x10, 0x20, 0xFFFFFFFF
+_READ_AND_WRITE = 6
+
+log = structlog.get_logger()
+
+
+class Bars:
+    def __init__(self, file: SocketFile) -> None:
+        self._file = file
+        self._until: dict[int, float] = {}
+        self._connects: Counter[int] = Counter()
+        self._counting_since = time.monotonic()
+
+    def count(self, uid: int) -> None:
+        self._connects[uid] += 1
+        if self._connects[uid] > MAX_CONNECTS and uid not in self._until:
+            self._until[uid] = time.monotonic() + BAR_SECONDS
+            self.apply()
+            log.warning("connection_flood", uid=uid)
+
+    def expire(self) -> None:
+        now = time.monotonic()
+        if now - self._counting_since >= COUNTING_SECONDS:
+            self._counting_since = now
+            self._connects.clear()
+        if self._until and min(self._until.values()) <= now:
+            self._until = {uid: until for uid, until in self._until.items() if until > now}
+            self.apply(lifting=True)
+
+    def apply(self, lifting: bool = False) -> None:
+        if (self._until or lifting) and self._file.is_ours():
+            barred = [(_USER, 0, uid) for uid in sorted(self._until)]
+            owner, *rest = ((tag, _READ_AND_WRITE, _NO_ID) for tag in (_OWNER, _GROUP, _MASK, _OTHERS))
+            acl = struct.pack("<I", _ACL_VERSION) + b"".join(struct.pack("<HHI", *e) for e in (owner, *barred, *rest))
+            try:
+                os.setxattr(self._file.path, "system.posix_acl_access", acl, follow_symlinks=False)
+            except OSError as error:
+                log.warning("cannot_bar", path=str(self._file.path), reason=error.strerror)

@@ -1,0 +1,44 @@
+"""What the senders of one user, and of all users, may make the daemon hold."""
+
+import resource
+import threading
+
+MAX_CONNECTIONS = 8192
+MAX_BUFFERED_BYTES = 64 << 20
+HANDSHAKE_SECONDS = 5.0
+
+
+def raise_descriptor_limit() -> None:
+    """Each rank takes a descriptor for its connection, and more for its samples."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def most_connections() -> int:
+    """Half of the descriptors are kept for the rest of the daemon."""
+    return min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+
+
+class Shares:
+    """No user may hold more than stays free. So one gets half at most, the next a quarter, and some is always left."""
+
+    def __init__(self) -> None:
+        self._by_uid: dict[int, int] = {}
+        self._total = 0
+        self._lock = threading.Lock()
+
+    def take(self, uid: int, amount: int, most: int) -> bool:
+        """Says whether it was granted. `most` is the limit for all users together."""
+        with self._lock:
+            held = self._by_uid.get(uid, 0) + amount
+            if held > most - self._total - amount:
+                return False
+            self._by_uid[uid] = held
+            self._total += amount
+            return True
+
+    def give_back(self, uid: int, amount: int) -> None:
+        with self._lock:
+            self._total -= amount
+            if held := self._by_uid.pop(uid, 0) - amount:
+                self._by_uid[uid] = held
