@@ -4,7 +4,7 @@ import os
 import secrets
 import socket
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import msgspec
@@ -12,13 +12,13 @@ import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
 from rankwatch.client.keys import read_key_pair, read_public_key
+from rankwatch.daemon.relay import Relay
+from rankwatch.daemon.relay.allowance import MAX_FRAME_BYTES, MAX_SUBSCRIPTIONS
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.heartbeat import Heartbeat
 from rankwatch.records.profile import JobEnd
 
-_MAX_SUBSCRIPTION_BYTES = 512  # CURVE's handshake must fit too
-_MAX_SUBSCRIPTIONS = 100  # over the life of one connection
 _MAX_QUEUED_MESSAGES = 1000
 _MAX_LISTED_BYTES = 32 << 10
 _SUBSCRIBING_SECONDS = 0.05
@@ -32,18 +32,22 @@ class Publisher:
         self._alerts_sent = self._job_ends_sent = self._next_listed = 0
         self._subscriptions: dict[int, tuple[int, int]] = {}  # by descriptor: its inode, and a count
         with ExitStack() as stack:
+            closed_last = stack.enter_context(ExitStack())
             context = zmq.Context()
             stack.callback(context.destroy, linger=500)
-            # A PUB socket would keep any number of subscriptions, and show us none.
-            self._socket = context.socket(zmq.XPUB)
-            self._socket.setsockopt(zmq.XPUB_VERBOSER, 1)
-            self._socket.maxmsgsize = _MAX_SUBSCRIPTION_BYTES
+            if relayed := endpoint.startswith("tcp://"):
+                self._socket = context.socket(zmq.PUB)
+                # libzmq aborts if a peer resets its connection with a PING behind a full queue. The relay bounds it.
+                self._socket.rcvhwm = 0
+            else:
+                # A PUB socket would keep any number of subscriptions, and show us none.
+                self._socket = context.socket(zmq.XPUB)
+                self._socket.setsockopt(zmq.XPUB_VERBOSER, 1)
+                # libzmq does not return while a subscription waits, so a flood must keep running dry.
+                # An authenticated peer's credential takes one place in the queue for good.
+                self._socket.rcvhwm = 2 if clients else 1
+            self._socket.maxmsgsize = MAX_FRAME_BYTES
             self._socket.sndhwm = _MAX_QUEUED_MESSAGES
-            # libzmq does not return while a subscription waits, so a flood must keep running dry.
-            # An authenticated peer's credential takes one place in the queue for good.
-            self._socket.rcvhwm = 2 if clients else 1
-            self._socket.rcvbuf = 4096
-            self._socket.ipv6 = "[" in endpoint
             if key:
                 self._socket.curve_secretkey = read_key_pair(key)[1]
                 self._socket.curve_server = True
@@ -55,17 +59,18 @@ class Publisher:
                 # Without its authenticator, libzmq would let everyone in while we close.
                 stack.callback(self._socket.close, linger=500)
             try:
-                self._socket.bind(endpoint)
-            except zmq.ZMQError as error:
+                if relayed:
+                    relay = closed_last.enter_context(closing(Relay(endpoint, self._socket, curve=bool(key))))
+                    self.endpoint = relay.endpoint
+                else:
+                    self._socket.bind(endpoint)
+                    self.endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+            except (zmq.ZMQError, OSError) as error:
                 raise RankwatchError(
                     f"cannot publish on {endpoint}: {zmq.strerror(error.errno or 0)}; "
                     "choose another --publish, in the form tcp://127.0.0.1:PORT"
                 ) from None
             self._resources = stack.pop_all()
-
-    @property
-    def endpoint(self) -> str:
-        return self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def alert(self, alert: Alert) -> None:
         self._alerts_sent += 1
@@ -104,7 +109,7 @@ class Publisher:
         return listed
 
     def _send(self, topic: str, message: msgspec.Struct) -> None:
-        self._take_subscriptions()
+        self._take_subscriptions()  # a PUB socket shows none, but asking makes libzmq apply those that wait
         self._socket.send_multipart([topic.encode(), msgspec.msgpack.encode(message)])
 
     def _take_subscriptions(self) -> None:
@@ -122,7 +127,7 @@ class Publisher:
         known_inode, count = self._subscriptions.get(descriptor, (inode, 0))
         count = count + 1 if inode == known_inode else 1
         self._subscriptions[descriptor] = inode, count
-        if count > _MAX_SUBSCRIPTIONS:
+        if count > MAX_SUBSCRIPTIONS:
             # libzmq has no call that drops one peer. It frees the subscriptions when it sees the connection end.
             with socket.socket(fileno=os.dup(descriptor)) as connection:
                 connection.shutdown(socket.SHUT_RDWR)

@@ -2,6 +2,7 @@
 
 import resource
 import threading
+from collections.abc import Hashable
 
 MAX_CONNECTIONS = 8192
 MAX_BUFFERED_BYTES = 64 << 20
@@ -23,22 +24,22 @@ class Shares:
     """No user may hold more than stays free. So one gets half at most, the next a quarter, and some is always left."""
 
     def __init__(self) -> None:
-        self._by_uid: dict[int, int] = {}
+        self._by_user: dict[Hashable, int] = {}
         self._total = 0
         self._lock = threading.Lock()
 
-    def take(self, uid: int, amount: int, most: int) -> bool:
+    def take(self, user: Hashable, amount: int, most: int) -> bool:
         """Says whether it was granted. `most` is the limit for all users together."""
         with self._lock:
-            held = self._by_uid.get(uid, 0) + amount
+            held = self._by_user.get(user, 0) + amount
             if held > most - self._total - amount:
                 return False
-            self._by_uid[uid] = held
+            self._by_user[user] = held
             self._total += amount
             return True
 
-    def give_back(self, uid: int, amount: int) -> None:
+    def give_back(self, user: Hashable, amount: int) -> None:
         with self._lock:
             self._total -= amount
-            if held := self._by_uid.pop(uid, 0) - amount:
-                self._by_uid[uid] = held
+            if held := self._by_user.pop(user, 0) - amount:
+                self._by_user[user] = held

@@ -6,25 +6,25 @@ from rankwatch.records.wire import MAX_BATCH_BYTES
 
 READ_AHEAD_BYTES = 8192
 
-_MORE, _LONG, _COMMAND = 1, 2, 4
-_GREETING_BYTES, _SHORT_HEADER_BYTES, _LONG_HEADER_BYTES = 64, 2, 9
+MORE, LONG, COMMAND = 1, 2, 4
+GREETING_BYTES, _SHORT_HEADER_BYTES, _LONG_HEADER_BYTES = 64, 2, 9
 _MAX_COMMAND_BYTES = 4096
 _MECHANISM = b"NULL".ljust(20, b"\0")
-_READY, _PING, _PONG = b"\x05READY", b"\x04PING", b"\x04PONG"
+_READY, PING, _PONG = b"\x05READY", b"\x04PING", b"\x04PONG"
 
 
 def _command(body: bytes) -> bytes:
-    return bytes([_COMMAND, len(body)]) + body
+    return bytes([COMMAND, len(body)]) + body
 
 
 # Neither our greeting nor our READY depends on the peer's, so both can go out before it has said a word.
-HANDSHAKE = (b"\xff" + bytes(8) + b"\x7f\x03\x01" + _MECHANISM).ljust(_GREETING_BYTES, b"\0") + _command(
+HANDSHAKE = (b"\xff" + bytes(8) + b"\x7f\x03\x01" + _MECHANISM).ljust(GREETING_BYTES, b"\0") + _command(
     _READY + b"\x0bSocket-Type\0\0\0\x04PULL"
 )
 
 
 class ProtocolError(ValueError):
-    """The peer is not a ZMTP 3 PUSH socket, or has passed a limit. Nothing more can be read from it."""
+    """The peer has broken the protocol, or passed a limit. Nothing more can be read from it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,15 +56,15 @@ class Parser:
         if not data:
             return None
         flags = data[0]
-        if flags > _COMMAND | _LONG or flags == _COMMAND | _MORE:
+        if flags > COMMAND | LONG or flags == COMMAND | MORE:
             raise ProtocolError(f"a frame has the flags {flags:#x}")
-        start = _LONG_HEADER_BYTES if flags & _LONG else _SHORT_HEADER_BYTES
+        start = _LONG_HEADER_BYTES if flags & LONG else _SHORT_HEADER_BYTES
         if len(data) < start:
             return None
         size = int.from_bytes(data[1:start])
-        if size > (_MAX_COMMAND_BYTES if flags & _COMMAND else MAX_BATCH_BYTES):
+        if size > (_MAX_COMMAND_BYTES if flags & COMMAND else MAX_BATCH_BYTES):
             raise ProtocolError(f"a frame has {size} bytes")
-        if not self.ready and not flags & _COMMAND:
+        if not self.ready and not flags & COMMAND:
             raise ProtocolError("a message came before READY")
         if len(data) < (end := start + size):
             self.wanted_bytes = end - len(data) + _LONG_HEADER_BYTES
@@ -74,26 +74,30 @@ class Parser:
             _check_ready(body)
             self.ready = True
             return self.take()
-        if flags & _COMMAND:
+        if flags & COMMAND:
             return _answer(body)
         if self._inside_message:
-            self._inside_message = bool(flags & _MORE)
+            self._inside_message = bool(flags & MORE)
             return Reply()
-        if flags & _MORE:
+        if flags & MORE:
             self._inside_message = True
             return b""
         return body
 
     def _take_greeting(self) -> bool:
-        """An older peer would wait for ever for its kind of answer, so each field is judged as soon as it is there."""
         data = self.unread
-        if data[:1] not in (b"", b"\xff") or data[9:10] not in (b"", b"\x7f") or b"" < data[10:11] < b"\x03":
-            raise ProtocolError("the greeting is not that of ZMTP 3")
+        check_version(data)
         if not _MECHANISM.startswith(data[12:32]):
             raise ProtocolError("the mechanism is not NULL")
-        if len(data) >= _GREETING_BYTES:
-            self._greeted, self.unread = True, data[_GREETING_BYTES:]
+        if len(data) >= GREETING_BYTES:
+            self._greeted, self.unread = True, data[GREETING_BYTES:]
         return self._greeted
+
+
+def check_version(start: bytes) -> None:
+    """An older peer would wait for ever for its kind of answer, so each field is judged as soon as it is there."""
+    if start[:1] not in (b"", b"\xff") or start[9:10] not in (b"", b"\x7f") or b"" < start[10:11] < b"\x03":
+        raise ProtocolError("the greeting is not that of ZMTP 3")
 
 
 def _check_ready(body: bytes) -> None:
@@ -114,7 +118,7 @@ def _answer(command: bytes) -> Reply:
     """Like libzmq, it passes over a command that it does not know."""
     if not command or len(command) <= command[0]:
         raise ProtocolError("a command's name is cut short")
-    if command.startswith(_PING):
-        context = command[len(_PING) + 2 :]  # after the time to live
+    if command.startswith(PING):
+        context = command[len(PING) + 2 :]  # after the time to live
         return Reply(_command(_PONG + context[:16]))
     return Reply()
