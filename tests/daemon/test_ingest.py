@@ -302,7 +302,10 @@ def test_past_the_budget_a_rank_gets_one_turn_and_other_connections_share_a_mome
         assert len([time.sleep(0.001) for _ in ingest.drain(0, lambda: [os.getpid()])]) == 2
 
 
-def test_whoever_connects_without_end_is_barred_for_a_while_and_no_one_else(ingest, socket_path, monkeypatch):
+@pytest.mark.parametrize(("most_connects", "cpu_budget"), [(500, 1), (10**9, 0.03)])
+def test_whoever_connects_without_end_is_barred_for_a_while_and_no_one_else(
+    socket_path, monkeypatch, most_connects, cpu_budget
+):
     def flood():
         with suppress(PermissionError):
             while True:
@@ -316,13 +319,14 @@ def test_whoever_connects_without_end_is_barred_for_a_while_and_no_one_else(inge
 
     socket_path.parent.chmod(0o755)
     monkeypatch.setattr(barring, "BAR_SECONDS", 2)
-    monkeypatch.setattr(barring, "MAX_CONNECTS", 500)
-    monkeypatch.setattr(barring, "COUNTING_SECONDS", 1)
+    monkeypatch.setattr(barring, "MAX_CONNECTS", most_connects)
     monkeypatch.setattr(limits, "MAX_CONNECTIONS", 100)
-    with as_user(61001, flood) as flooder:
-        flooder.join(30)
-    assert (may_connect(61001), may_connect(61002)) == (False, True)
-    wait_until(lambda: may_connect(61001))
+    with closing(Ingest(socket_path, lambda: cpu_budget)):
+        with as_user(61001, flood) as flooder:
+            flooder.join(30)
+        cpu_budget = 1  # to empty the queue
+        assert (may_connect(61001), may_connect(61002)) == (False, True)
+        wait_until(lambda: may_connect(61001))
 
 
 def test_with_no_descriptor_left_it_says_so_rests_and_recovers(ingest, socket_path):

@@ -95,11 +95,11 @@ def fuzz(path, seeds):
 
 
 def test_the_watcher_survives_damaged_streams(socket_path):
-    fuzz(socket_path, range(12))
+    fuzz(socket_path, range(8))
 
 
 @pytest.mark.long
 @pytest.mark.timeout(0)
 def test_the_watcher_survives_ten_minutes_of_damaged_streams(socket_path):
     end = time.monotonic() + float(os.environ.get("FUZZ_SECONDS", 600))
-    fuzz(socket_path, itertools.takewhile(lambda _: time.monotonic() < end, itertools.count(12)))
+    fuzz(socket_path, itertools.takewhile(lambda _: time.monotonic() < end, itertools.count(8)))

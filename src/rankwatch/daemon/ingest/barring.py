@@ -14,6 +14,7 @@ import structlog
 from rankwatch.daemon.ingest.socket_file import SocketFile
 
 MAX_CONNECTS, COUNTING_SECONDS = 4096, 5.0
+MAX_REPEATS_WHILE_BEHIND = 256  # a rank connects once, and a small budget may never get as far as MAX_CONNECTS
 BAR_SECONDS = 60.0
 
 # From linux/posix_acl_xattr.h.
@@ -28,11 +29,17 @@ class Bars:
         self._file = file
         self._until: dict[int, float] = {}
         self._connects: Counter[int] = Counter()
+        self._repeats: Counter[int] = Counter()
+        self._pids: set[int] = set()
         self._counting_since = time.monotonic()
 
-    def count(self, uid: int) -> None:
+    def count(self, uid: int, pid: int, behind: bool) -> None:
+        """`behind` says that accepting has used up its CPU time."""
         self._connects[uid] += 1
-        if self._connects[uid] > MAX_CONNECTS and uid not in self._until:
+        self._repeats[uid] += behind and pid != 0 and pid in self._pids  # 0 is any pid outside our namespace
+        self._pids.add(pid)
+        floods = self._connects[uid] > MAX_CONNECTS or self._repeats[uid] > MAX_REPEATS_WHILE_BEHIND
+        if floods and uid not in self._until:
             self._until[uid] = time.monotonic() + BAR_SECONDS
             self.apply()
             log.warning("connection_flood", uid=uid)
@@ -42,6 +49,8 @@ class Bars:
         if now - self._counting_since >= COUNTING_SECONDS:
             self._counting_since = now
             self._connects.clear()
+            self._repeats.clear()
+            self._pids.clear()
         if self._until and min(self._until.values()) <= now:
             self._until = {uid: until for uid, until in self._until.items() if until > now}
             self.apply(lifting=True)

@@ -48,6 +48,7 @@ class Listener:
         self.refusals: deque[Received] = deque(maxlen=_MAX_UNCOUNTED_REFUSALS)
         self.connections = Shares()
         self.rebinds = 0
+        self._behind = False
         self._cpu_budget, self._boundary = cpu_budget, boundary
         self._file_problem: str | None = None
         self._accept_problem: str | None = None
@@ -93,6 +94,7 @@ class Listener:
                     self._bars.expire()
                     self._keep_file()
                 owed = budget.pause_seconds(self._cpu_budget() / 2)
+                self._behind = owed > 0
                 pause = max(owed, _RETRY_SECONDS) if self._accept_problem else owed
 
     def _is_called(self, seconds: float) -> bool:
@@ -110,7 +112,7 @@ class Listener:
             connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK, 0, descriptor)
             credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             pid, uid, _ = _CREDENTIALS.unpack(credentials)
-            self._bars.count(uid)
+            self._bars.count(uid, pid, self._behind)
             if self.connections.take(uid, 1, most):
                 # It fails only if the peer has left, and what it sent before can still be read.
                 _libc.send(descriptor, HANDSHAKE, len(HANDSHAKE), _SEND_FLAGS)
