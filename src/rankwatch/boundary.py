@@ -24,9 +24,9 @@ class Part(StrEnum):
 class Boundary:
     """Every error is counted. One that recurs at the same line of the source is logged only the first time."""
 
-    def __init__(self) -> None:
+    def __init__(self, strict: bool = False) -> None:
         self.errors = dict.fromkeys(Part, 0)
-        self._strict = bool(os.environ.get(STRICT))
+        self._strict = strict or bool(os.environ.get(STRICT))
         self._logged: set[tuple[str, type[Exception], str, int | None]] = set()
 
     @contextmanager

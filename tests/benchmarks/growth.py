@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.figures import median_of, single
 from benchmarks.traffic import PERIOD_NS, Stamper, recorded_messages
-from rankwatch.detect.detector import Detector
+from rankwatch.detect.engine import Detector
 from rankwatch.records.inputs import SAMPLE, Received, Tick
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import CONTEXT

@@ -8,12 +8,14 @@ import numpy as np
 
 from benchmarks.figures import median_of
 from benchmarks.traffic import recorded_messages
-from rankwatch.detect.histograms import Baseline
-from rankwatch.detect.intake import take_batch
-from rankwatch.detect.lanes import Lanes
-from rankwatch.detect.observations import observe
-from rankwatch.detect.scoring import SCORE, score_events
+from rankwatch.detect.paper.observations import observe
+from rankwatch.detect.signals.abnormality import SCORE, score_events
+from rankwatch.detect.signals.intake import Signals
+from rankwatch.detect.state.registry import Registry
+from rankwatch.records.inputs import Received
+from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import decode_batch
+from rankwatch.store.models import load_model
 
 EVENTS, ROUNDS = 500, 15
 
@@ -33,35 +35,18 @@ def _batches():
 
 def our_kernels():
     """Scoring, which is what the peers do; and with it finding contexts, classifying, learning and booking."""
-    baseline, lanes, scores, batches = Baseline(), Lanes(), np.zeros(EVENTS, SCORE), _batches()
-    lanes._grow()
-    turns = itertools.cycle(
-        [(one.contexts, one.events, one.readings, baseline.rows_of(one.contexts)) for one in batches]
-    )
-    tables = (baseline.keys, baseline.slots, baseline.used, 0, baseline.rows)
-    rest = (
-        *tables,
-        lanes.states,
-        lanes.rings,
-        lanes.paces,
-        lanes.regions,
-        0,
-        0,
-        10**8,
-        0,
-        False,
-        0.05,
-        True,
-        False,
-        scores,
-    )
+    registry, scores, batches = Registry(), np.zeros(EVENTS, SCORE), _batches()
+    signals, settings = Signals(registry), DetectionSettings(host="n1")
+    job, rank = registry.admit(Received(0, 1, b""), batches[0], load_model(), 0)
+    thread, baseline, job.warm_from_ns = signals.thread_of(job, rank, batches[0]), job.baseline, 0
+    turns = itertools.cycle([(one, one.events, one.readings, baseline.rows_of(one.contexts)) for one in batches])
 
     def scoring():
         _, events, readings, row_of = next(turns)
         score_events(events, readings, row_of, baseline.rows, False, scores)
 
     def everything():
-        take_batch(*next(turns)[:3], *rest)
+        signals.take_batch(thread, next(turns)[0], settings, False, scores)
 
     for _ in range(2000):
         everything()

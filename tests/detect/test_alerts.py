@@ -1,6 +1,7 @@
 """One alert a fault, and none without one."""
 
 import pytest
+from msgspec.structs import replace
 
 from rankwatch.records.alert import Culprit
 from rankwatch.records.inputs import Exited, Stop
@@ -69,8 +70,8 @@ def test_bursts_further_apart_than_tau_are_two_faults(gap, periods):
 
 def test_a_core_is_scanned_between_the_bursts_of_a_fault_and_not_after_it():
     scene = Scene().run(1).hit([1], 0.3).run(0.2)
-    assert scene.detector.contended_cpus() == {1}
-    assert scene.run(1).detector.contended_cpus() == set()
+    assert scene.detector.wants().contended_cpus == {1}
+    assert scene.run(1).detector.wants().contended_cpus == set()
 
 
 def test_one_culprit_on_two_ranks_is_one_alert():
@@ -133,6 +134,26 @@ def test_the_daemons_own_time_is_no_fault(proc):
     scene = Scene(proc=proc).run(4)
     scene.daemon_share = scene.ranks[0].lost = 0.4
     assert scene.run(3).alerts == []
+
+
+@either_sense
+def test_a_busy_daemon_hides_no_fault_on_another_core(proc):
+    scene = Scene(proc=proc, daemon_share=0.9, daemon_cpu=0).run(4)
+    (alert,) = scene.hit([1], 1, share=0.4).run(1).closed
+    assert (alert.rank, alert.lost_seconds) == (1, pytest.approx(0.4))
+
+
+def test_a_fault_shows_on_top_of_the_daemons_own_time():
+    scene = Scene(daemon_share=0.2).run(1)
+    scene.ranks[0].lost = 0.2
+    (alert,) = scene.hit([0], 1, share=0.4).run(1).closed
+    assert alert.lost_seconds == pytest.approx(0.4)
+
+
+def test_an_open_alert_still_closes_after_the_least_loss_has_been_raised():
+    scene = Scene().run(1).hit([1], 0.5)
+    scene.detector.reconfigure(replace(scene.detector.settings, min_lost_seconds=60, max_gap_seconds=10))
+    assert [alert.state for alert in scene.run(5).alerts] == ["open", "closed"]
 
 
 def test_time_that_no_task_on_the_node_took_is_no_fault():

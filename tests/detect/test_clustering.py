@@ -2,53 +2,81 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankwatch.detect.clustering import ENDED, NONE, PERIOD, close_windows
-from rankwatch.detect.windows import EVENT_LOSS, FIELDS, LANE, RING, spread
+from rankwatch.detect.clustering import ENDED, INTERVAL, NONE, add_label, clear, confirm_if_dense, expire
+from rankwatch.detect.finder import NodeView
+from rankwatch.detect.finders.contention import Contention
+from rankwatch.detect.model import Model
+from rankwatch.detect.signals.intake import Signals
+from rankwatch.detect.signals.windows import EVENT_LOSS, WINDOWS, spread
+from rankwatch.detect.state.registry import Registry
+from rankwatch.records.inputs import Received, Tick
+from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.wire import decode_batch
+from rigs.scenes import batch
 
 WINDOW = 0.0625  # exact in binary
 
 
 def slow_clusters(labelled, max_gap_windows):
-    """The paper's rule, which ours equals when every label is strong."""
+    """The paper's rule."""
     clusters = []
     for window in sorted(labelled):
-        if clusters and window - clusters[-1][1] - 1 <= max_gap_windows:
-            clusters[-1][1] = window
+        if clusters and window - clusters[-1][1] <= max_gap_windows:
+            clusters[-1][1] = window + 1
         else:
-            clusters.append([window, window])
+            clusters.append([window, window + 1])
     return clusters
 
 
-def one_lane():
-    lanes = np.zeros(1, LANE)
-    lanes["job"] = 1
-    return lanes, np.zeros((1, RING, FIELDS), np.float32)
+@given(st.sets(st.integers(0, 200)), st.integers(0, 7))
+def test_one_pass_equals_the_papers_rule(labelled, max_gap):
+    interval, clusters = np.zeros(1, INTERVAL)[0], []
+    for window in map(float, range(220)):
+        if window in labelled:
+            add_label(interval, window, window + 1, 0.0)
+            interval["confirmed"] = True
+        expire(interval, window + 1, float(max_gap))
+        if interval["state"] == ENDED:
+            clusters.append([interval["start"], interval["end"]])
+            clear(interval)
+    assert clusters == slow_clusters(labelled, max_gap)
 
 
 @given(st.sets(st.integers(0, 200)), st.sets(st.integers(1, 230)), st.integers(0, 7))
-def test_one_pass_equals_the_papers_rule_however_the_ticks_fall(labelled, ticks, max_gap_windows):
-    (lanes, rings), periods, clusters = one_lane(), np.zeros(1, PERIOD), []
-    rings[0, list(labelled), EVENT_LOSS] = WINDOW
+def test_strong_labels_of_contention_follow_the_papers_rule_however_the_ticks_fall(labelled, ticks, max_gap):
+    settings = DetectionSettings(
+        host="n1", window_seconds=WINDOW, max_gap_seconds=max_gap * WINDOW, min_lost_seconds=0.01
+    )
+    registry, clusters = Registry(), []
+    node = NodeView(settings, registry.threads, Signals(registry), Tick(0, 0, 0), Tick(0, 0, 0))
+    finder, first = Contention(node), decode_batch(batch())
+    thread = node.signals.thread_of(*registry.admit(Received(0, 100, b""), first, Model(None), 0), first)
+    node.signals.windows.rows[thread.slot]["ring"][list(labelled), EVENT_LOSS] = WINDOW
     for tick in [*sorted(ticks), 240]:
-        lanes["events_until_ns"] = now_ns = round(tick * WINDOW * 1e9) + 1000
-        while True:
-            close_windows(lanes, rings, periods, now_ns, WINDOW, max_gap_windows * WINDOW, 0.01)
-            if periods["state"][0] != ENDED:
-                break
-            clusters.append([periods["first"][0], periods["last"][0]])
-            periods["state"] = NONE
-    assert clusters == slow_clusters(labelled, max_gap_windows)
+        node.tick = Tick(round(tick * WINDOW * 1e9) + 1000, 0, 0)
+        node.threads.table.rows["events_until_ns"] = node.tick.now_ns
+        found = [finding for job in finder.label() for finding in finder.findings(job)]
+        clusters += [[finding.start / WINDOW, finding.end / WINDOW] for finding in found if finding.ended]
+    assert clusters == slow_clusters(labelled, max_gap)
+
+
+def test_an_interval_that_was_never_confirmed_vanishes():
+    interval = np.zeros(1, INTERVAL)[0]
+    add_label(interval, 0.0, 1.0, 0.5)
+    confirm_if_dense(interval, 2.0, 0.2)
+    expire(interval, 3.0, 1.0)
+    assert interval["state"] == NONE
 
 
 def test_a_long_event_covers_every_window_that_it_spans():
-    lanes, rings = one_lane()
-    spread(lanes[0], rings[0], EVENT_LOSS, 0.5 * WINDOW, 2.5 * WINDOW, 4.0, WINDOW)
-    assert rings[0, :4, EVENT_LOSS].tolist() == [1, 2, 1, 0]
+    windows = np.zeros(1, WINDOWS)[0]
+    spread(windows, EVENT_LOSS, 0.5 * WINDOW, 2.5 * WINDOW, 4.0, WINDOW)
+    assert windows["ring"][:4, EVENT_LOSS].tolist() == [1, 2, 1, 0]
 
 
 @given(st.floats(-1e9, 1e9), st.floats(0, 1e8))
-def test_no_time_writes_outside_the_lanes_ring(start, seconds):
-    lanes, rings = one_lane()[0], np.zeros((3, RING, FIELDS), np.float32)
-    spread(lanes[0], rings[1], EVENT_LOSS, start, start + seconds, 1.0, WINDOW)
-    assert not rings[[0, 2]].any()
-    assert rings[1].sum() <= 1.001
+def test_no_time_writes_outside_the_threads_ring(start, seconds):
+    windows = np.zeros(3, WINDOWS)
+    spread(windows[1], EVENT_LOSS, start, start + seconds, 1.0, WINDOW)
+    assert not windows[[0, 2]].view(np.uint8).any()
+    assert windows[1]["ring"].sum() <= 1.001

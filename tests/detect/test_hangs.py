@@ -3,27 +3,28 @@
 import pytest
 
 from rankwatch.records.inputs import Exited
+from rankwatch.records.profile import JobEnd
 from rigs.scenes import FakeRank, Scene, ns, period
 
 WAITS, AWAY, STOPPED = {}, {"inside": False}, {"stopped": True}
 
 
-def halted(*places, **settings):
+def halted(*positions, **settings):
     scene = Scene(
-        [FakeRank(rank, 100 + rank, rank, size=len(places)) for rank in range(len(places))], settings=settings
+        [FakeRank(rank, 100 + rank, rank, size=len(positions)) for rank in range(len(positions))], settings=settings
     )
-    return halt(scene.run(4), places)
+    return halt(scene.run(4), positions)
 
 
-def halt(scene, places):
-    for rank, place in zip(scene.ranks, places, strict=True):
-        rank.silent, rank.place = place is not None, place
+def halt(scene, positions):
+    for rank, position in zip(scene.ranks, positions, strict=True):
+        rank.silent, rank.position = position is not None, position
     return scene
 
 
-@pytest.mark.parametrize("place", [AWAY, STOPPED], ids=["in its own code", "stopped inside MPI"])
-def test_the_rank_that_the_others_wait_for_is_named_until_it_moves_on(place):
-    scene = halted(WAITS, place, WAITS).run(4)
+@pytest.mark.parametrize("position", [AWAY, STOPPED], ids=["in its own code", "stopped inside MPI"])
+def test_the_rank_that_the_others_wait_for_is_named_until_it_moves_on(position):
+    scene = halted(WAITS, position, WAITS).run(4)
     assert scene.alerts == []
     (opened,) = scene.run(3).alerts
     assert (opened.type, opened.rank, opened.severity) == ("hang", 1, "info")
@@ -56,12 +57,12 @@ def test_longer_steps_earn_more_patience():
 
 
 @pytest.mark.parametrize(
-    "places",
+    "positions",
     [(AWAY, AWAY), (WAITS, AWAY, AWAY), (STOPPED, STOPPED), (WAITS, None)],
     ids=["all compute", "a master waits for its workers", "suspended", "one gets on"],
 )
-def test_what_is_no_hang(places):
-    assert halted(*places).run(30).alerts == []
+def test_what_is_no_hang(positions):
+    assert halted(*positions).run(30).alerts == []
 
 
 def test_the_time_that_a_job_was_suspended_does_not_count():
@@ -75,3 +76,11 @@ def test_a_hang_closes_when_its_job_is_killed():
         scene.feed(Exited(rank.pid))
     assert [alert.state for alert in scene.run(1).alerts] == ["open", "closed"]
     assert scene.detector.jobs == {}
+
+
+def test_a_pid_that_was_in_another_run_before_does_not_keep_a_hang_from_being_found():
+    scene = Scene([FakeRank(0, 100, 0, run="before exec", size=1)]).run(1)
+    scene.ranks = [FakeRank(0, 100, 0), FakeRank(1, 101, 1)]
+    (alert,) = halt(scene.run(4), [AWAY, WAITS]).run(7).alerts
+    assert (alert.type, alert.run, alert.pid) == ("hang", "run", 100)
+    assert [(end.run, end.finalized) for end in scene.of_kind(JobEnd)] == [("before exec", False)]

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankwatch.detect.histograms import (
+from rankwatch.detect.signals.abnormality import preempted_seconds
+from rankwatch.detect.state.baseline import (
     BUCKETS,
     DURATION,
     FIRST_COUNTER,
@@ -16,7 +17,6 @@ from rankwatch.detect.histograms import (
     bucket_of,
     rebuild,
 )
-from rankwatch.detect.scoring import preempted_seconds
 from rankwatch.records.wire import CONTEXT, READING
 from rigs.scenes import Scene, reading
 

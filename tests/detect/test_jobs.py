@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankwatch.detect import detector, quotas
-from rankwatch.detect.detector import Rejected
+from rankwatch.detect import engine
+from rankwatch.detect.engine import Rejected
+from rankwatch.detect.state import quotas
 from rankwatch.records.inputs import Exited, Received
 from rankwatch.records.profile import CallTotal, JobEnd
-from rigs.scenes import FakeRank, Scene, batch, period, reading
+from rigs.scenes import FakeRank, Scene, batch, ns, period, reading
 
 
 def two_jobs():
@@ -34,7 +35,7 @@ def test_a_job_ends_once_with_the_sum_of_its_ranks():
     assert (end.finalized, end.faults, end.events, end.events_dropped) == (True, 1, 2 * (21 * 20 + 7), 10)
     assert (end.profile.ranks, end.profile.wall_seconds) == (2, pytest.approx(2.1))
     assert end.profile.calls == {"MPI_Send": CallTotal(2, pytest.approx(2e-6), 16)}
-    assert (scene.detector.jobs, scene.detector.threads()) == ({}, [])
+    assert (scene.detector.jobs, list(scene.detector.wants().threads)) == ({}, [])
 
 
 def test_a_killed_job_still_ends_with_a_profile():
@@ -75,7 +76,7 @@ def test_every_alert_that_opens_closes_once_before_its_job_ends(steps):
             assert not open_ids
         else:
             (open_ids.add if output.state == "open" else open_ids.remove)(output.id)
-    assert (open_ids, scene.detector.jobs, scene.detector.threads()) == (set(), {}, [])
+    assert (open_ids, scene.detector.jobs, list(scene.detector.wants().threads)) == (set(), {}, [])
 
 
 def test_a_rank_that_reports_late_joins_the_same_short_job():
@@ -84,6 +85,23 @@ def test_a_rank_that_reports_late_joins_the_same_short_job():
         scene.feed(rank.send(0, finalized=True, last=True))
         scene.run(0.1)
     assert [end.profile.ranks_read for end in scene.run(1).of_kind(JobEnd)] == [2]
+
+
+def test_the_first_batch_of_an_earlier_program_does_not_take_the_pid_back():
+    scene = Scene()
+    scene.run(1).feed(Received(1000, 101, batch(run="before exec", pid=101, tid=101, init_ns=ns(-1))))
+    assert [(alert.run, alert.pid) for alert in scene.hit([1], 1).run(1).closed] == [("run", 101)]
+    assert [end.run for end in scene.of_kind(JobEnd)] == ["before exec"]
+
+
+def test_a_pid_that_comes_back_in_the_same_run_is_watched_and_both_programs_are_counted():
+    scene = Scene().run(1)
+    scene.feed(Exited(scene.ranks.pop().pid))
+    scene.run(1).ranks.append(FakeRank(1, 101, 1, born=2))
+    assert [alert.pid for alert in scene.run(1).hit([1], 1).run(1).closed] == [101]
+    while scene.ranks:
+        scene.feed(Exited(scene.ranks.pop().pid))
+    assert [end.profile.calls["MPI_Send"].count for end in scene.run(1).of_kind(JobEnd)] == [3]
 
 
 def test_cumulative_drops_are_counted_once():
@@ -119,7 +137,7 @@ def test_a_user_past_the_quota_is_refused_and_others_are_not(monkeypatch):
 
 
 def test_shedding_is_counted_and_keeps_the_events_that_show_a_fault(monkeypatch):
-    monkeypatch.setattr(detector, "SCORED_EVENTS_A_TICK", 0)
+    monkeypatch.setattr(engine, "SCORED_EVENTS_A_TICK", 0)
     scene = Scene(proc=False)
     scene.feed(Received(1, 300, batch([(0, 1e-6)] * 50, [reading(49, 5e-5)], run="busy")))
     assert scene.detector.tally.events_shed == 49

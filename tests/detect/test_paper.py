@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rankwatch.detect.histograms import Baseline
 from rankwatch.detect.model import Application
-from rankwatch.detect.observations import LABELS, observe, relative
+from rankwatch.detect.paper.observations import LABELS, observe, relative
+from rankwatch.detect.state.baseline import Baseline
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.wire import decode_batch
 from rigs.scenes import CONTEXTS, EPOCH, FakeRank, Scene, batch, period, reading

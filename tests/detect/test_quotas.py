@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankwatch.detect import quotas
+from rankwatch.detect.state import quotas
 from rankwatch.records.inputs import Exited, Received
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.wire import CONTEXT, TOTAL
@@ -43,4 +43,5 @@ def test_what_a_job_held_is_given_back_at_its_end(batches):
     for pid in (1, 2, 3):
         scene.feed(Exited(pid))
     assert len(scene.run(1).of_kind(JobEnd)) == len({run for run, *_ in batches})
-    assert scene.detector._holdings == {GREEDY: quotas.Holdings(jobs=1, ranks=1, lanes=1, contexts=2, totals=10)}
+    stays = quotas.UserUsage(jobs=1, ranks=1, threads=1, contexts=2, totals=10)
+    assert scene.detector.registry.usage == {GREEDY: stays}

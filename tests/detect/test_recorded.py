@@ -1,6 +1,6 @@
 """A daemon that sees only part of a real job."""
 
-from rankwatch.detect.detector import Detector
+from rankwatch.detect.engine import Detector
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import Received
 from rankwatch.records.trace import read_trace

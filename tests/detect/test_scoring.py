@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankwatch.detect.histograms import BUCKETS, HISTORY, MIN_EVENTS, OBSERVABLES, POOLED, bucket_of
-from rankwatch.detect.scoring import SCORE, score_events
-from rankwatch.detect.windows import EVENT_LOSS, FIELDS, LANE, RING, spread
+from rankwatch.detect.signals.abnormality import SCORE, score_events
+from rankwatch.detect.signals.windows import EVENT_LOSS, RING, WINDOWS, spread
+from rankwatch.detect.state.baseline import BUCKETS, HISTORY, MIN_EVENTS, OBSERVABLES, POOLED, bucket_of
 from rankwatch.records.wire import EVENT, READING
 from rigs.scenes import Scene, reading
 
@@ -53,12 +53,12 @@ def test_a_score_is_the_root_mean_square_of_what_is_present(drawn):
 
 @given(st.integers(0, 3000), st.integers(1, 3000), st.integers(0, 20))
 def test_an_amount_is_spread_as_if_each_millisecond_were_booked_alone(first, length, oldest):
-    lanes, ring, expected = np.zeros(1, LANE), np.zeros((RING, FIELDS), np.float32), np.zeros(RING)
-    lanes["next_window"] = oldest
-    spread(lanes[0], ring, EVENT_LOSS, first / 1000, (first + length) / 1000, 1.0, 0.05)
+    windows, expected = np.zeros(1, WINDOWS)[0], np.zeros(RING)
+    windows["next"] = oldest
+    spread(windows, EVENT_LOSS, first / 1000, (first + length) / 1000, 1.0, 0.05)
     for millisecond in range(max(first, 50 * oldest), first + length):
         expected[millisecond // 50] += 1 / length
-    assert ring[:, EVENT_LOSS] == pytest.approx(expected, abs=1e-5)
+    assert windows["ring"][:, EVENT_LOSS] == pytest.approx(expected, abs=1e-5)
 
 
 def test_every_event_but_a_victim_is_learnt():
@@ -68,7 +68,7 @@ def test_every_event_but_a_victim_is_learnt():
 
 
 def test_past_its_budget_the_detector_sheds_short_events_and_still_finds_a_fault(monkeypatch):
-    monkeypatch.setattr("rankwatch.detect.detector.SCORED_EVENTS_A_TICK", 0)
+    monkeypatch.setattr("rankwatch.detect.engine.SCORED_EVENTS_A_TICK", 0)
     scene = Scene(proc=False)
     busy = [(0, 0.0)] * 500 + [(0, 0.1)]
     for rank in scene.ranks:

@@ -47,7 +47,7 @@ def test_what_looks_like_a_fault_at_first_does_not_page(habit, findings):
 
 def test_a_node_with_part_of_a_deadlock_leaves_the_verdict_to_prometheus():
     detector = seen_from_the_node_of(0, RUNS / "faults/unpinned")
-    assert [(one.still, one.waiting) for one in detector.standstills.values()] == [(True, True)]
+    assert [(one.still, one.waiting) for one in detector.jobs.values()] == [(True, True)]
     assert detector.open_alerts() == []
 
 

@@ -12,7 +12,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 from msgspec.structs import replace
 
-from rankwatch.detect.scoring import SCORE
+from rankwatch.detect.signals.abnormality import SCORE
 from rankwatch.records.inputs import Stop, Tick
 from rankwatch.records.trace import TRACE_NAME, TraceWriter
 from rankwatch.records.truth import Injection, Truth, write_truth

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import msgpack
 import numpy as np
 
-from rankwatch.detect.detector import Detector
+from rankwatch.detect.engine import Detector
 from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
-from rankwatch.records.inputs import SAMPLE, CoreTime, Place, Places, Received, Scan, Suspect, Tick
+from rankwatch.records.inputs import SAMPLE, CoreTime, Position, Positions, Received, Scan, Suspect, Tick
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import CALL, COMPUTE, CONTEXT, EVENT, READING, TOTAL
 
@@ -64,7 +64,8 @@ class FakeRank:
     size: int = 2
     pace: float = 1.0
     flags: int = 0
-    place: dict | None = None  # how its beacon differs from one inside MPI_Send, once it is silent
+    position: dict | None = None  # how its beacon differs from one inside MPI_Send, once it is silent
+    born: float = 0.0
     moved: float = 0.0
     starved: bool = False
     silent: bool = False
@@ -92,7 +93,7 @@ class FakeRank:
             "cpu": self.cpu,
             "sequence": self.sequence,
         }
-        times = {"start_ns": ns(start), "end_ns": ns(start + 0.1)}
+        times = {"init_ns": ns(self.born), "start_ns": ns(start), "end_ns": ns(start + 0.1)}
         payload = batch(
             run=self.run, job_id=self.run, **{"events": events, "readings": readings} | identity | times | changes
         )
@@ -100,7 +101,7 @@ class FakeRank:
 
     def beacon(self):
         usual = {"thread": 0, "call": "MPI_Send", "module": 0, "offset": 64, "inside": True, "stopped": False}
-        return Place(self.pid, **usual | {"moved_ns": ns(self.moved), "polled_ns": 0} | self.place)
+        return Position(self.pid, **usual | {"moved_ns": ns(self.moved), "polled_ns": 0} | self.position)
 
     def sample(self):
         if not self.starved:
@@ -119,6 +120,7 @@ class Scene:
     suspects: list = field(default_factory=list)
     unused_share: float = 0.0
     daemon_share: float = 0.0
+    daemon_cpu: int = 0
     clock_step: float = 0.0
 
     def __post_init__(self):
@@ -136,15 +138,16 @@ class Scene:
             for rank in self.ranks:
                 if not (rank.silent or rank.starved):
                     self.feed(rank.send(start))
-            if cpus := self.detector.contended_cpus():
+            if cpus := self.detector.wants().contended_cpus:
                 cores = [CoreTime(cpu, 0.1 - 0.1 * self.unused_share, 0, 0, 0.1 * self.unused_share) for cpu in cpus]
                 self.feed(Scan(ns(start), ns(start + 0.1), cores, [s for s in self.suspects if s.cpu in cpus]))
             if self.ticks % 10 == 0:
-                self.feed(Places([rank.beacon() for rank in self.ranks if rank.place is not None]))
+                self.feed(Positions([rank.beacon() for rank in self.ranks if rank.position is not None]))
             samples = np.array([rank.sample() for rank in self.ranks if self.proc], SAMPLE).tobytes()
             self.own_ns += round(1e8 * self.daemon_share)
             unix_ns = UNIX * 10**9 + round((start + 0.1 + self.clock_step) * 1e9)
-            self.feed(Tick(ns(start + 0.1), unix_ns, self.own_ns, samples))
+            own_cpus = [(self.daemon_cpu, round(1e8 * self.daemon_share))]
+            self.feed(Tick(ns(start + 0.1), unix_ns, self.own_ns, samples, own_cpus))
         return self
 
     def hit(self, ranks, seconds, share=0.5, pid=900, **traits):

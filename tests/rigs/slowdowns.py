@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 
 from rankwatch.daemon.job_metrics import longest_regions
-from rankwatch.detect.detector import Detector
+from rankwatch.detect.engine import Detector
 from rankwatch.lab.faults import injector_command
 from rankwatch.lab.private import private_daemon
 from rankwatch.node import procfs
@@ -182,7 +182,7 @@ def rule_names_the_slow_node(record):
     (expected,), series = json.loads((record / EXPECTED).read_text()), []
     for rank in (0, 1):
         detector = seen_from_the_node_of(rank, record)
-        for region, seconds in longest_regions(*detector.jobs.values(), detector.lanes).items():
+        for region, seconds in longest_regions(*detector.jobs.values(), detector.signals).items():
             name = f'rankwatch_region_seconds{{instance="n{rank}",job_id="7",region="{region}"}}'
             series.append({"series": name, "values": f"{seconds:.12f}x15"})
     named = {"labels": f'{{instance="n{expected["alert"]["rank"]}"}}', "value": 1}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 
-from rankwatch.detect.evidence import FEATURES
+from rankwatch.detect.diagnose.fault_type import FEATURES
 from rankwatch.detect.forest import NODE
 from rankwatch.detect.model import Model
 from rankwatch.records.errors import RankwatchError

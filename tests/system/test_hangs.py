@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import sysv_ipc
 
 from rankwatch.node import procfs
-from rankwatch.node.beacons import read_places
+from rankwatch.node.beacons import read_positions
 from rigs.jobs import background
 from rigs.mpi import OPEN_MPI
 from rigs.service import RANKWATCH, preloading, rankwatch, running_daemon, wait_until
@@ -53,6 +53,6 @@ def test_a_segment_that_is_no_beacon_or_anothers_gives_no_place():
     sound = (1).to_bytes(8, "little").ljust(256 * 64, b"\0") + b"MPI_Send\0"
     with segment(sound) as good, segment(b"\xff" * 30_000) as noise, segment(b"x") as short:
         beacons = [(os.getpid(), one) for one in (good, noise, short, 2**31 - 1)] + [(os.getppid(), good)]
-        assert [(place.pid, place.call, place.inside) for place in read_places(beacons).ranks] == [
+        assert [(place.pid, place.call, place.inside) for place in read_positions(beacons).ranks] == [
             (os.getpid(), "MPI_Send", True)
         ]

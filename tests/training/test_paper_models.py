@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankwatch.detect.observations import FIRST_OTHER, FIRST_THIS, NO_FAULT, OFF_CPU
+from rankwatch.detect.paper.observations import FIRST_OTHER, FIRST_THIS, NO_FAULT, OFF_CPU
 from rankwatch.training.densities import abnormality, fit_densities, surprises
 from rankwatch.training.labelling import training_sets
 from rankwatch.training.paper_models import VARIANTS, fit_variant

@@ -6,13 +6,13 @@ import numpy as np
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from rankwatch.detect.detector import Detector
-from rankwatch.detect.jobs import Job
-from rankwatch.detect.lanes import Lanes
+from rankwatch.detect.engine import Detector
+from rankwatch.detect.signals.intake import Signals
+from rankwatch.detect.state.jobs import Job
 
 MAX_JOBS, MAX_REGIONS_A_JOB = 8, 8
 
-_SEEN = 10  # verdicts, before a region's time is settled
+_SEEN = 10  # comparisons, before a region's time is settled
 _MAIN_SHARE = 0.005  # a load balancer evens out the largest regions, so that only the lesser ones show a slow node
 _LABELS = ["job_id", "step"]
 
@@ -38,11 +38,10 @@ class JobMetrics:
             "rankwatch_region_seconds", "CPU time of one pass through a code region.", labels=[*_LABELS, "region"]
         )
         for labels, job in self._partial_jobs().items():
-            standstill = self._detector.standstills[job]
             share.add_metric(labels, len(job.ranks) / job.size)
-            still.add_metric(labels, standstill.still)
-            waiting.add_metric(labels, standstill.waiting)
-            for region, seconds in longest_regions(job, self._detector.lanes).items():
+            still.add_metric(labels, job.still)
+            waiting.add_metric(labels, job.waiting)
+            for region, seconds in longest_regions(job, self._detector.signals).items():
                 regions.add_metric([*labels, region], seconds)
         self._families = [share, still, waiting, regions]
 
@@ -53,11 +52,11 @@ class JobMetrics:
         return {(job.job_id, job.step or ""): job for job in reversed(chosen)}
 
 
-def longest_regions(job: Job, lanes: Lanes) -> dict[str, float]:
+def longest_regions(job: Job, signals: Signals) -> dict[str, float]:
     """The recent mean over the job's ranks here, by context id, which is the same on every node."""
-    table = lanes.regions
-    rows, slots = (table["seen"][job.lanes] >= _SEEN).nonzero()
-    settled = table[np.array(job.lanes, np.int64)[rows], slots]
+    table = signals.regions.rows
+    rows, columns = (table["seen"][job.slots] >= _SEEN).nonzero()
+    settled = table[np.array(job.slots, np.int64)[rows], columns]
     ids, region_of = np.unique(settled["context"]["id"], return_inverse=True)
     seconds, counts = (np.bincount(region_of, settled[name]) for name in ("seconds", "count"))
     longest = [at for at in np.argsort(-seconds)[:MAX_REGIONS_A_JOB] if seconds[at] > _MAIN_SHARE * seconds.sum()]

@@ -12,8 +12,8 @@ from rankwatch.daemon.earlier_faults import EarlierFaults
 from rankwatch.daemon.health import Health
 from rankwatch.daemon.sinks.recent import RecentSink
 from rankwatch.daemon.users import UserNames
-from rankwatch.detect.detector import Detector
-from rankwatch.detect.jobs import Job
+from rankwatch.detect.engine import Detector
+from rankwatch.detect.state.jobs import Job
 from rankwatch.records.status import RunningJob, Status
 from rankwatch.records.text import printable
 from rankwatch.store.status_file import StatusFile

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import structlog
 
+from rankwatch.boundary import Boundary
 from rankwatch.daemon.budget import Budget
 from rankwatch.daemon.ingest import Ingest
-from rankwatch.detect.detector import Detector, Output
+from rankwatch.detect.engine import Detector, Output
 from rankwatch.detect.model import Model
 from rankwatch.detect.warm_up import warm_up
 from rankwatch.node import procfs
-from rankwatch.node.beacons import read_places
+from rankwatch.node.beacons import read_positions
+from rankwatch.node.own_time import OwnTime
 from rankwatch.node.sampler import Sampler
 from rankwatch.node.scanner import Scanner
 from rankwatch.records.inputs import Exited, Input, Stop, Tick
@@ -39,8 +41,9 @@ class Watcher:
         helper: Path | None = None,
     ) -> None:
         warm_up(model)
-        self.detector = Detector(settings, model)
+        self.detector = Detector(settings, model, Boundary())
         self.on_input: Callable[[Input], None] | None = None
+        self._own = OwnTime()
         self._sampler = Sampler()
         self._scanner = Scanner(helper)
         self._ingest = Ingest(socket, lambda: self.detector.settings.cpu_budget, self.detector.boundary)
@@ -83,10 +86,10 @@ class Watcher:
             self._feed(record)
         if self._tick_ns - self._looked_ns >= _LOOK_NS:
             self._looked_ns = self._tick_ns
-            if beacons := self.detector.beacons():
-                self._feed(read_places(beacons))
+            if beacons := self.detector.wants().beacons:
+                self._feed(read_positions(beacons))
         outputs += self._tick()
-        cpus = self.detector.contended_cpus()
+        cpus = self.detector.wants().contended_cpus
         self._scanner.request(cpus, frozenset(self._pids()) if cpus else frozenset())
         return outputs
 
@@ -131,9 +134,9 @@ class Watcher:
         return (Exited(rank.pid) for rank in silent if not rank.left and not procfs.is_running(rank.pid))
 
     def _tick(self) -> list[Output]:
-        samples = self._sampler.sample(self.detector.threads()) if self.detector.settings.proc_sampling else b""
+        samples = self._sampler.sample(self.detector.wants().threads) if self.detector.settings.proc_sampling else b""
         self._tick_ns = time.monotonic_ns()
-        return self._feed(Tick(self._tick_ns, time.time_ns(), time.process_time_ns(), samples))
+        return self._feed(Tick(self._tick_ns, time.time_ns(), time.process_time_ns(), samples, self._own.take()))
 
     def _feed(self, record: Input) -> list[Output]:
         if self._trace:

@@ -1,11 +1,14 @@
 """How kernels are compiled."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import njit
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Rule = TypeVar("_Rule")
 _cached: list[Any] = []
 
 
@@ -31,6 +34,12 @@ def kernel(allocates: bool = False, entry: bool = False, **options: Any) -> Call
             return cast(_Function, njit(**flags, **options)(function))
 
     return compiled
+
+
+def for_kernels(rule: _Rule) -> _Rule:
+    """A dataclass of numbers as a NumPy record, whose fields a kernel reads as attributes."""
+    values = asdict(cast(Any, rule))
+    return cast(_Rule, np.array([tuple(values.values())], [(name, "f8") for name in values])[0])
 
 
 def any_newly_cached() -> bool:

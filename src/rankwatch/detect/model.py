@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rankwatch.detect.observations import EventLabeller
 from rankwatch.records.wire import Batch
 
 Example = tuple[dict[str, float], str]
@@ -17,6 +16,18 @@ Example = tuple[dict[str, float], str]
 class FaultTypes(Protocol):
     def type_of(self, observed: dict[str, float]) -> tuple[str, float]:
         """From a fault's features to its type and the confidence in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Observations:
+    ends: NDArray[np.float64]  # seconds on the monotonic clock
+    context_ids: NDArray[np.uint64]
+    values: NDArray[np.float32]  # (events, software observables and counters); a counter that was not read is NaN
+
+
+class EventLabeller(Protocol):
+    def label(self, observations: Observations) -> NDArray[np.int64]:
+        """An index into the paper's LABELS for each event."""
 
 
 @dataclass(frozen=True, slots=True)

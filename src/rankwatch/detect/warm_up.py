@@ -5,11 +5,10 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from rankwatch.detect.clustering import lost_seconds
-from rankwatch.detect.detector import Detector
+from rankwatch.detect import clustering
+from rankwatch.detect.engine import Detector
 from rankwatch.detect.model import Model
-from rankwatch.detect.pace import VERDICT_NS
-from rankwatch.detect.windows import FIELDS
+from rankwatch.detect.signals.region_time import COMPARISON_NS
 from rankwatch.records.inputs import Received, Tick
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import WIRE_VERSION, Message
@@ -25,6 +24,9 @@ def warm_up(model: Model, after_half: Callable[[], None] = lambda: None) -> None
     detector = Detector(DetectionSettings(host="warm-up"), model)
     detector.feed(Received(uid=0, pid=1, payload=msgspec.msgpack.encode(empty)))
     after_half()
-    detector.feed(Tick(now_ns=VERDICT_NS, unix_ns=1, own_cpu_ns=0))
-    lost_seconds(np.zeros(FIELDS))
+    detector.feed(Tick(now_ns=COMPARISON_NS, unix_ns=1, own_cpu_ns=0))
+    interval = np.zeros(1, clustering.INTERVAL)[0]
+    clustering.add_label(interval, 0.0, 0.0, 0.0)
+    clustering.close(interval)
+    clustering.clear(interval)
     model.fault_types.type_of({})

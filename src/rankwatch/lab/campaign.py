@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from rankwatch.detect.events import WARM_UP_SECONDS
 from rankwatch.detect.model import Model
+from rankwatch.detect.state.registry import WARM_UP_SECONDS
 from rankwatch.lab.injection import Fault
 from rankwatch.lab.private import JobStartError, job_files, private_daemon
 from rankwatch.lab.trial import Plan, run_trial

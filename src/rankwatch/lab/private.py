@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from rankwatch.daemon.ingest import raise_descriptor_limit
 from rankwatch.daemon.watcher import Watcher
-from rankwatch.detect.detector import Output
+from rankwatch.detect.engine import Output
 from rankwatch.detect.model import Model
 from rankwatch.lab.native import SHIM, native_path
 from rankwatch.records.errors import RankwatchError

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from rankwatch.detect.events import WARM_UP_SECONDS
+from rankwatch.detect.state.registry import WARM_UP_SECONDS
 from rankwatch.lab.injection import Fault, inject
 from rankwatch.lab.native import FAULT_LIBRARY
 from rankwatch.lab.private import PrivateDaemon

@@ -9,7 +9,7 @@ from contextlib import suppress
 import sysv_ipc
 
 from rankwatch.node import cgroups, procfs
-from rankwatch.records.inputs import Place, Places
+from rankwatch.records.inputs import Position, Positions
 from rankwatch.records.wire import MAX_THREADS
 
 _SLOT = struct.Struct("<Qqq40x")
@@ -18,13 +18,13 @@ _MAX_BYTES = 65_536
 _NAME = re.compile(rb"MPI_\w{1,31}")
 
 
-def read_places(beacons: Iterable[tuple[int, int]]) -> Places:
+def read_positions(beacons: Iterable[tuple[int, int]]) -> Positions:
     """`beacons` are pairs of a pid and its segment's id. A rank whose beacon cannot be read is left out."""
-    places = []
+    positions = []
     for pid, segment in beacons:
         with suppress(OSError, ValueError, struct.error, sysv_ipc.Error):
-            places.append(_place(pid, _copy(pid, segment)))
-    return Places(places)
+            positions.append(_position(pid, _copy(pid, segment)))
+    return Positions(positions)
 
 
 def _copy(pid: int, segment: int) -> bytes:
@@ -39,7 +39,7 @@ def _copy(pid: int, segment: int) -> bytes:
         memory.detach()
 
 
-def _place(pid: int, beacon: bytes) -> Place:
+def _position(pid: int, beacon: bytes) -> Position:
     slots = enumerate(_SLOT.iter_unpack(beacon[:_NAMES_AT]))
     thread, (place, moved_ns, polled_ns) = max(slots, key=lambda slot: (slot[1][1], slot[1][0]))
     name = _NAME.match(beacon, _NAMES_AT + _NAME_BYTES * (place >> 8 & 0xFFFF))
@@ -47,6 +47,6 @@ def _place(pid: int, beacon: bytes) -> Place:
         raise ValueError("it names no call")
     state = procfs.task_stat(pid, pid).state
     stopped = state in "Tt" or (state != "R" and cgroups.is_frozen(pid))
-    return Place(
+    return Position(
         pid, thread, name[0].decode(), place >> 1 & 0x7F, place >> 24, bool(place & 1), moved_ns, polled_ns, stopped
     )

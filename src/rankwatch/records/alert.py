@@ -2,9 +2,11 @@
 
 from msgspec import Struct
 
-TYPES = ("cpu", "mem", "sock", "slow", "hang", "unknown")
-CAUSES = ("external", "own_job", "quota", "io", "unknown")
-SEVERITIES = ("info", "page")
+from rankwatch.records.kinds import Cause, FaultType, Severity
+
+TYPES: tuple[str, ...] = tuple(FaultType)
+CAUSES: tuple[str, ...] = tuple(Cause)
+SEVERITIES: tuple[str, ...] = tuple(Severity)
 
 
 class Culprit(Struct, frozen=True):
@@ -26,12 +28,14 @@ class Region(Struct, frozen=True):
 
 
 class Evidence(Struct, frozen=True):
-    finding: str  # `taken`, `crowded`, `throttled`, `stalled`, `slow`, `stuck` or `deadlock`
+    finding: str  # a Kind
     share: float  # of its time that the worst-hit rank lost
     regions: list[Region]
 
 
 class Alert(Struct, frozen=True, kw_only=True):
+    """Its enums are read as plain strings, because a newer daemon may send values that this release lacks."""
+
     schema: int = 1
     id: str
     state: str

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 _Nanoseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+_Cpu = Annotated[int, Meta(ge=0, lt=2**16)]
 
 STARVED = 1  # runnable, yet it has not run since the sample before
 BLOCKED = 2  # in the kernel, waiting for a disk
@@ -40,10 +41,17 @@ class Tick(Struct, frozen=True, tag="tick"):
     unix_ns: _Nanoseconds
     own_cpu_ns: _Nanoseconds  # the daemon's, cumulative
     samples: bytes = b""  # SAMPLE rows
+    # Where the daemon ran since the tick before, as cores and nanoseconds. Trace format 1 does not say.
+    own_cpus: list[tuple[_Cpu, _Nanoseconds]] | None = None
 
     def __post_init__(self) -> None:
         if len(self.samples) % SAMPLE.itemsize:
             raise ValueError("`samples` is not a whole number of rows")
+
+    @property
+    def clock_offset(self) -> float:
+        """The seconds from the monotonic clock to Unix time."""
+        return (self.unix_ns - self.now_ns) * 1e-9
 
 
 class WorkingSet(Struct, frozen=True):
@@ -92,7 +100,7 @@ class Scan(Struct, frozen=True, tag="scan"):
     throttled: list[tuple[int, float]] = []  # a rank's pid, and the seconds for which its cgroup's quota held it
 
 
-class Place(Struct, frozen=True):
+class Position(Struct, frozen=True):
     """The latest MPI call of a rank, on the thread that last got on."""
 
     pid: int
@@ -106,10 +114,10 @@ class Place(Struct, frozen=True):
     stopped: bool  # by a signal, a debugger or the freezer
 
 
-class Places(Struct, frozen=True, tag="places"):
+class Positions(Struct, frozen=True, tag="places"):
     """Where the ranks of the jobs that stand still are."""
 
-    ranks: list[Place]
+    ranks: list[Position]
 
 
 class Exited(Struct, frozen=True, tag="exited"):
@@ -120,4 +128,4 @@ class Stop(Struct, frozen=True, tag="stop"):
     """The daemon is leaving: open alerts close."""
 
 
-Input = Received | Tick | Scan | Places | Exited | Stop
+Input = Received | Tick | Scan | Positions | Exited | Stop

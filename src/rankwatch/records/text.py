@@ -5,17 +5,10 @@ from datetime import datetime
 from itertools import groupby
 
 from rankwatch.records.alert import Alert
+from rankwatch.records.kinds import Cause, FaultType, rule_of
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd, Profile
 
-_CAUSE_PHRASES = {"own_job": "the job's own ", "io": "its own I/O, served by "}
-_FINDING_PHRASES = {
-    "crowded": "a core that the job shares with itself",
-    "throttled": "the job's CPU quota",
-    "stalled": "waiting for a disk",
-    "slow": "running slowly",
-    "stuck": "a hang",
-    "deadlock": "a hang inside MPI",
-}
+_CAUSE_PHRASES: dict[str, str] = {Cause.OWN_JOB: "the job's own ", Cause.IO: "its own I/O, served by "}
 _FLAG_PHRASES = {"unapproved": "which is not allowed for it", "misnamed": "although its name suggests another"}
 
 
@@ -93,10 +86,10 @@ def describe(alert: Alert) -> str:
     when = f"{clock_time(moment)}.{int(moment % 1 * 10)}"
     within = "of" if len(alert.ranks) == 1 else "between them in"
     period = "so far" if alert.end is None else f"{within} {alert.end - alert.start:.2f} s"
-    taker = _FINDING_PHRASES.get(alert.evidence.finding if alert.evidence else "", "an unidentified task")
+    taker = rule_of(alert.evidence.finding if alert.evidence else None).lost_to
     if culprit := alert.culprit:
         taker = f"{_CAUSE_PHRASES.get(alert.cause, '')}{culprit.comm} (pid {culprit.pid}, uid {culprit.uid})"
-    kind = alert.cause if alert.type == "unknown" and alert.cause in ("quota", "io") else alert.type
+    kind = alert.cause if alert.type == FaultType.UNKNOWN and alert.cause in (Cause.QUOTA, Cause.IO) else alert.type
     return printable(
         f"{when} {alert.state} [{alert.severity}] {kind} fault on {alert.host}, job {alert.job_id}: "
         f"{ranks_words(alert.ranks)} lost {alert.lost_seconds:.2f} s {period} to {taker}"

@@ -14,7 +14,7 @@ from rankwatch.records.inputs import Input, Stop, Tick
 from rankwatch.records.settings import DetectionSettings
 
 TRACE_FORMAT = "rankwatch-trace"
-TRACE_VERSION = 1
+TRACE_VERSION = 2
 TRACE_NAME = "trace.msgpack.gz"
 MAX_RECORD_BYTES = 4 << 20
 
@@ -75,9 +75,9 @@ def read_trace(path: Path) -> tuple[TraceHeader, Iterator[Input]]:
         raise TraceDamagedError(f"{path} is cut short before its first record") from None
     if not isinstance(first, dict) or first.get("format") != TRACE_FORMAT:
         raise RankwatchError(f"{path} is not a rankwatch trace; make one with `rankwatch run --record DIR`")
-    if first.get("version") != TRACE_VERSION:
+    if first.get("version") not in range(1, TRACE_VERSION + 1):
         raise RankwatchError(
-            f"{path} has trace format {first.get('version')!r}, and this release reads {TRACE_VERSION}; "
+            f"{path} has trace format {first.get('version')!r}, and this release reads up to {TRACE_VERSION}; "
             "upgrade rankwatch"
         )
     return _convert(path, first, TraceHeader), _read_inputs(path, maps)

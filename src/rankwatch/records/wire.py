@@ -88,7 +88,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
 
 
 class Batch(msgspec.Struct, gc=False):
-    """A message whose tables are arrays. What is in their rows is checked by `detect.validation`."""
+    """A message whose tables are arrays. What is in their rows is checked by `detect.state.validation`."""
 
     message: Message
     calls: tuple[str, ...]

@@ -7,8 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rankwatch.detect.jobs import Job
 from rankwatch.detect.model import Model
+from rankwatch.detect.state.jobs import Job
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.trace import TraceCutShortError, TraceDamagedError

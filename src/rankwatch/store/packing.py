@@ -5,11 +5,11 @@ import zlib
 import msgspec
 import numpy as np
 
-from rankwatch.detect.evidence import FEATURES
+from rankwatch.detect.diagnose.fault_type import FEATURES
 from rankwatch.detect.forest import NODE, Forest
-from rankwatch.detect.histograms import LEARNT, MAX_CONTEXTS
 from rankwatch.detect.model import Application, Example, Model
-from rankwatch.detect.observations import LABELS, SOFTWARE_OBSERVABLES, RelativeLabeller
+from rankwatch.detect.paper.observations import LABELS, SOFTWARE_OBSERVABLES, RelativeLabeller
+from rankwatch.detect.state.baseline import LEARNT, MAX_CONTEXTS
 from rankwatch.records.alert import TYPES
 
 

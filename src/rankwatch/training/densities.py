@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2
 
 from rankwatch.detect.kernels import kernel
-from rankwatch.detect.observations import OFF_CPU
+from rankwatch.detect.paper.observations import OFF_CPU
 
 CLUSTERS = 30
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from rankwatch.detect.model import Model
-from rankwatch.detect.paper import WindowLabel
+from rankwatch.detect.paper.voting import WindowLabel
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.settings import DetectionSettings

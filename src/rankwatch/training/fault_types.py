@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from rankwatch.detect.evidence import CULPRIT_FEATURES, FEATURES, PRIVILEGED_FEATURES
+from rankwatch.detect.diagnose.fault_type import CULPRIT_FEATURES, FEATURES, PRIVILEGED_FEATURES
 from rankwatch.detect.forest import Forest
 from rankwatch.detect.model import Example
 from rankwatch.records.alert import Alert

@@ -8,9 +8,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rankwatch.detect.histograms import Baseline
-from rankwatch.detect.jobs import Job
 from rankwatch.detect.model import Application, Example, Model
+from rankwatch.detect.state.baseline import Baseline
+from rankwatch.detect.state.jobs import Job
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.truth import SAMPLED, read_truth
 from rankwatch.records.wire import Batch

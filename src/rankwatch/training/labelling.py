@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rankwatch.detect.observations import (
+from rankwatch.detect.paper.observations import (
     FAULT_TYPES,
     FIRST_OTHER,
     FIRST_THIS,
@@ -17,7 +17,7 @@ from rankwatch.detect.observations import (
     context_numbers,
     observe,
 )
-from rankwatch.detect.validation import check_rows
+from rankwatch.detect.state.validation import check_rows
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.inputs import Received, Tick
 from rankwatch.records.trace import read_trace

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.detect.forest import Forest
-from rankwatch.detect.observations import (
+from rankwatch.detect.model import Observations
+from rankwatch.detect.paper.observations import (
     FAULT_TYPES,
     FIRST_THIS,
     LABELS,
     SOFTWARE_OBSERVABLES,
-    Observations,
     RelativeLabeller,
     classify,
     context_numbers,

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rankwatch.detect.detector import Detector
+from rankwatch.detect.engine import Detector
 from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import Input, Scan, Stop, Tick

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 
-from rankwatch.detect.detector import Detector
+from rankwatch.detect.engine import Detector
 from rankwatch.records.alert import CAUSES, SEVERITIES, TYPES, Alert
 from rankwatch.records.unwatched import REASONS
 

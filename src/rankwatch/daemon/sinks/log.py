@@ -6,7 +6,7 @@ import msgspec
 import structlog
 
 from rankwatch.daemon.sinks.sink import Message
-from rankwatch.detect.detector import Rejected
+from rankwatch.detect.engine import Rejected
 from rankwatch.records.alert import Alert
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.unwatched import Unwatched

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from rankwatch.detect.detector import Output
+from rankwatch.detect.engine import Output
 from rankwatch.records.alert import Alert
 from rankwatch.records.unwatched import Unwatched
 

@@ -13,8 +13,8 @@ from rankwatch.daemon.config import Config
 from rankwatch.daemon.folders import SharedFolder
 from rankwatch.daemon.repairs import Repairs
 from rankwatch.daemon.sinks.sink import Beat, Message
-from rankwatch.detect.detector import Detector
-from rankwatch.detect.jobs import Job
+from rankwatch.detect.engine import Detector
+from rankwatch.detect.state.jobs import Job
 from rankwatch.records.inputs import Input, Received, Stop, Tick
 from rankwatch.records.trace import TraceWriter
 from rankwatch.records.truth import SAMPLED, Truth, write_truth

@@ -1,12 +1,12 @@
 """Events as the paper's classifiers see them: a context and a row of observables each."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.detect.forest import Forest
+from rankwatch.detect.model import Observations
 from rankwatch.records.wire import Batch
 
 SOFTWARE_OBSERVABLES = ("seconds", "off_cpu_seconds", "context_switches", "page_faults")
@@ -17,13 +17,6 @@ SECONDS, OFF_CPU = 0, 1
 
 _OWN_READING_SECONDS = 250e-6
 _MISSING = -1.0  # scikit-learn's boosting takes no NaN, and no observable is negative
-
-
-@dataclass(frozen=True, slots=True)
-class Observations:
-    ends: NDArray[np.float64]  # seconds on the monotonic clock
-    context_ids: NDArray[np.uint64]
-    values: NDArray[np.float32]  # (events, software observables and counters); a counter that was not read is NaN
 
 
 def observe(batch: Batch) -> Observations:
@@ -64,11 +57,6 @@ def classify(trees: Forest, rows: NDArray[np.float32]) -> NDArray[np.int64]:
     """Indexes into LABELS. A context that training never saw is no fault."""
     labels = np.array([LABELS.index(name) for name in trees.classes])[trees.predict_rows(rows).argmax(axis=1)]
     return np.where(rows[:, 0] < 0, NO_FAULT, labels)
-
-
-class EventLabeller(Protocol):
-    def label(self, observations: Observations) -> NDArray[np.int64]:
-        """An index into LABELS for each event."""
 
 
 @dataclass(frozen=True, slots=True)

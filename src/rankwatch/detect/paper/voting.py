@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rankwatch.detect.alerts import alert_id
-from rankwatch.detect.jobs import Job, Rank
-from rankwatch.detect.observations import FAULT_TYPES, FIRST_OTHER, FIRST_THIS, OFF_CPU, SECONDS, EventLabeller, observe
+from rankwatch.detect.alerting.alerts import alert_id, alert_of
+from rankwatch.detect.model import EventLabeller
+from rankwatch.detect.paper.observations import FAULT_TYPES, FIRST_OTHER, FIRST_THIS, OFF_CPU, SECONDS, observe
+from rankwatch.detect.state.jobs import Job, Rank
 from rankwatch.records.alert import Alert
+from rankwatch.records.kinds import Cause, Severity
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import Batch
 
@@ -135,19 +137,13 @@ class PaperAlerts:
             round(window * self._settings.window_seconds + cluster.clock_offset, 3)
             for window in (first.window, cluster.last_window + 1)
         )
-        return Alert(
+        return alert_of(self._job, self._settings.host)(
             id=alert_id(self._settings.host, self._job, rank.pid, first.window),
             state=state,
             type=first.type,
-            cause="unknown",
-            severity="info",
+            cause=Cause.UNKNOWN,
+            severity=Severity.INFO,
             confidence=round(cluster.agreement / cluster.windows, 2),
-            host=self._settings.host,
-            job_id=self._job.job_id,
-            step=self._job.step,
-            account=self._job.account,
-            run=self._job.run,
-            uid=self._job.uid,
             rank=rank.rank,
             ranks=[rank.rank],
             pid=rank.pid,

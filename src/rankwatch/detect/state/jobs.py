@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec import Struct
 
-from rankwatch.detect.histograms import Baseline
+from rankwatch.detect.state.baseline import Baseline
 from rankwatch.records.alert import Region
 from rankwatch.records.inputs import Suspect
 from rankwatch.records.profile import MAX_COUNT, CallTotal, JobEnd, Profile, Spread, Usage, add_calls
-from rankwatch.records.wire import TOTAL, Batch
+from rankwatch.records.wire import MAX_THREADS, TOTAL, Batch
 
 _LATE_RANK_NS = 300_000_000
 _THREAD_WEIGHT = 8  # against a quota of totals
@@ -49,6 +49,16 @@ class Rank:
     @property
     def left(self) -> bool:
         return self.finalized or self.exited
+
+    def is_superseded_by(self, batch: Batch) -> bool:
+        """Whether this batch is of a later program in the same run that has the same pid, by exec or by reuse."""
+        before = self.threads.get(batch.message.thread)
+        return bool(before and batch.message.sequence <= before.sequence and batch.message.init_ns > self.end_ns)
+
+    def start_over(self) -> None:
+        """What the earlier program counted stays in the profile."""
+        self.threads = {number + MAX_THREADS: totals for number, totals in self.threads.items()}
+        self.finalized = self.exited = False
 
     def region(self, where: str, thread: int | None, call: int | str, module: int, offset: int) -> Region:
         """`module` is an index into that thread's batches, and so may `call` be."""
@@ -107,7 +117,9 @@ class Job:
     baseline: Baseline = field(default_factory=Baseline)
     ranks: dict[int, Rank] = field(default_factory=dict)  # by pid
     cores: set[int] = field(default_factory=set)  # on which its threads have been
-    lanes: list[int] = field(default_factory=list)
+    slots: list[int] = field(default_factory=list)  # of its threads
+    still: bool = False  # none of its ranks here has got on for too long
+    waiting: bool = False  # and all of them wait inside MPI
     events: int = 0
     events_dropped: int = 0
     faults: int = 0

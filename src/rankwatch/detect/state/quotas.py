@@ -1,19 +1,19 @@
-"""What one user's jobs may make the detector hold. Any local user can send batches."""
+"""What one user's jobs may make the engine hold. Any local user can send batches."""
 
 from dataclasses import dataclass
 
 MAX_JOBS_A_USER = 512
 MAX_RANKS_A_USER = 2048
-MAX_LANES_A_USER = 2048
+MAX_THREADS_A_USER = 2048
 MAX_CONTEXTS_A_USER = 8192
 MAX_TOTALS_A_USER = 131_072  # a thread counts as eight, and as one more for each kind of call and each module
 
 
 @dataclass(slots=True)
-class Holdings:
+class UserUsage:
     jobs: int = 0
     ranks: int = 0
-    lanes: int = 0
+    threads: int = 0
     contexts: int = 0
     totals: int = 0
 

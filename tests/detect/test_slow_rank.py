@@ -7,9 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankwatch.detect.pace import PACE, REGION, REGIONS, note_batch
-from rankwatch.detect.windows import LANE
-from rankwatch.records.inputs import BLOCKED, CONFINED
+from rankwatch.detect.signals.region_time import REGION, REGIONS, TIMING, note_regions
 from rankwatch.records.wire import COMPUTE, CONTEXT, EVENT, READING
 from rigs.scenes import FakeRank, Scene, period
 
@@ -80,35 +78,12 @@ def test_work_of_random_length_is_no_slowdown(seed):
     assert scene.alerts == []
 
 
-def test_ranks_that_are_bound_to_one_core_are_told_so_once():
-    scene = Scene([FakeRank(rank, 100 + rank, 0, lost=0.5, flags=CONFINED) for rank in range(2)])
-    for lost in (0.5, 0, 0.5, 0):
-        scene.ranks[0].lost = scene.ranks[1].lost = lost
-        scene.run(5)
-    assert [(a.cause, a.ranks, a.evidence.finding, a.severity) for a in scene.closed] == [
-        ("own_job", [0, 1], "crowded", "info")
-    ]
-
-
-def test_a_stall_is_reported_again_only_if_it_is_far_worse():
-    scene = Scene(settings={"event_scoring": False}).run(1)
-    for seconds in (2, 2, 3, 9):
-        scene.ranks[1].asleep, scene.ranks[1].flags = 0.8, BLOCKED
-        scene.run(seconds)
-        scene.ranks[1].asleep = scene.ranks[1].flags = 0
-        scene.run(3)
-    assert [(alert.cause, alert.rank, period(alert)) for alert in scene.closed] == [
-        ("io", 1, (1, 3)),
-        ("io", 1, (17, 26)),
-    ]
-
-
 @given(st.lists(st.tuples(st.integers(0, 5), st.floats(0, 1, width=32)), max_size=50))
 def test_a_batch_adds_each_computation_to_its_region(rows):
     contexts = np.array([(10 + row, 0, 0, 0, row % 3, 0) for row in range(6)], CONTEXT)
-    lanes, paces, regions = np.zeros(1, LANE), np.zeros(1, PACE), np.zeros((1, REGIONS), REGION)
+    regions = np.zeros(REGIONS, REGION)
     tables = contexts, np.array(rows, EVENT), np.zeros(0, READING), np.arange(1, 7, dtype=np.int32)
-    note_batch(*tables, lanes, paces, regions, 0, 0, 10**8)
+    note_regions(*tables, np.zeros(1, TIMING)[0], regions, 0.1)
     for row in range(6):
         own = [seconds for context, seconds in rows if context == row and row % 3 == COMPUTE]
-        assert regions[0, row + 1][["new_seconds", "new_count"]].item() == pytest.approx((sum(own), len(own)))
+        assert regions[row + 1][["new_seconds", "new_count"]].item() == pytest.approx((sum(own), len(own)))

@@ -1,4 +1,4 @@
-"""The first sense: classify each scored event, and book it on the windows.
+"""Finds the scored events that were preempted, and books what they lost on the windows.
 
 An event is a victim when the kernel took the core from it, and its context does not usually lose that much. A rank
 that waits for a victim has abnormally long events too, but it spins or sleeps by its own choice. The label rests on
@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rankwatch.detect.histograms import (
+from rankwatch.detect.kernels import kernel
+from rankwatch.detect.signals.abnormality import MISSING, buckets_of, is_known, preempted_seconds
+from rankwatch.detect.signals.windows import ABNORMALITY, EVENT_LOSS, spread
+from rankwatch.detect.state.baseline import (
     BUCKETS,
     DURATION,
     MIN_EVENTS,
@@ -20,11 +23,6 @@ from rankwatch.detect.histograms import (
     bucket_of,
     rebuild,
 )
-from rankwatch.detect.kernels import kernel
-from rankwatch.detect.scoring import MISSING, buckets_of, is_known, preempted_seconds
-from rankwatch.detect.windows import ABNORMALITY, EVENT_LOSS, spread
-
-WARM_UP_SECONDS = 3.0
 
 _MIN_VICTIM_SHARE = 0.05
 _MIN_HISTORY_SECONDS = 0.5
@@ -39,8 +37,8 @@ def classify_events(
     readings: NDArray[Any],
     row_of: NDArray[np.int32],
     rows: NDArray[Any],
-    lane: Any,
-    ring: NDArray[np.float32],
+    windows: Any,
+    sampled: bool,
     start: float,
     window_seconds: float,
     warm: bool,
@@ -48,7 +46,7 @@ def classify_events(
     scores: NDArray[Any],
 ) -> None:
     """Fills in the lost time of a scored batch, which begins at `start` seconds, and learns all but the victims."""
-    first, lane["peak"] = np.int64(0), 0.0
+    first, windows["peak"] = np.int64(0), 0.0
     for number in range(len(readings) + 1):
         index = np.int64(readings[number]["event"] if number < len(readings) else len(events))
         end, peak = start, np.float32(0)
@@ -67,23 +65,23 @@ def classify_events(
             judge = history if settled else rows[POOLED]
             if warm and preempted > _MIN_VICTIM_SHARE * span and _is_rare(judge, buckets[PREEMPTED_SHARE]):
                 scores[index]["lost_seconds"] = preempted
-                _vote(lane, contexts[context], preempted)
+                _vote(windows, contexts[context], preempted)
                 # Samples, where there are any, tell better than a long event does when it was hit.
-                if not (lane["sampled_until_ns"] and span > _COARSE_SECONDS):
-                    spread(lane, ring, EVENT_LOSS, end - span, end, preempted, window_seconds)
+                if not (sampled and span > _COARSE_SECONDS):
+                    spread(windows, EVENT_LOSS, end - span, end, preempted, window_seconds)
             else:
                 _learn_reading(history, buckets, span, seconds)
                 _learn_reading(rows[POOLED], buckets, span, seconds)
-        spread(lane, ring, ABNORMALITY, start, end, float(peak), window_seconds)
-        first, start, lane["peak"] = index + 1, end, max(lane["peak"], peak)
+        spread(windows, ABNORMALITY, start, end, float(peak), window_seconds)
+        first, start, windows["peak"] = index + 1, end, max(windows["peak"], peak)
 
 
 @kernel()
-def _vote(lane: Any, context: Any, seconds: float) -> None:
+def _vote(windows: Any, context: Any, seconds: float) -> None:
     """Boyer and Moore's majority vote, weighted by lost time."""
-    lane["hit_seconds"] += seconds if lane["hit"]["id"] == context["id"] else -seconds
-    if lane["hit_seconds"] < 0:
-        lane["hit"], lane["hit_seconds"] = context, -lane["hit_seconds"]
+    windows["hit_seconds"] += seconds if windows["hit"]["id"] == context["id"] else -seconds
+    if windows["hit_seconds"] < 0:
+        windows["hit"], windows["hit_seconds"] = context, -windows["hit_seconds"]
 
 
 @kernel()

@@ -1,0 +1,1 @@
+"""From findings to one alert a fault."""

@@ -1,0 +1,100 @@
+"""A fault is the findings that belong in one alert."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from rankwatch.records.alert import Evidence, Region
+from rankwatch.records.finding import Finding
+from rankwatch.records.kinds import Cause, Kind, Merge, Severity
+
+MAX_REGIONS = 12
+OWN_CAUSES = (Cause.OWN_JOB, Cause.QUOTA, Cause.IO)
+
+_TOGETHER_SECONDS = 1.0
+
+
+@dataclass(slots=True, eq=False)
+class Fault:
+    id: str
+    start: float
+    clock_offset: float  # from monotonic to Unix time, fixed so that a step of the clock cannot bend the interval
+    lead: Finding  # the one that lost most, of those whose culprit was sought if there are any
+    growing: list[Finding] = field(default_factory=list)
+    ranks: set[int] = field(default_factory=set)
+    cpus: set[int | None] = field(default_factory=set)  # of the findings that have ended
+    end: float = 0.0
+    lost_by_ended: float = 0.0
+    crowded: bool = False
+    severity_sent: Severity | None = None
+
+    @property
+    def cause(self) -> Cause:
+        return self.lead.cause or Cause.UNKNOWN
+
+    @property
+    def lost_seconds(self) -> float:
+        return self.lost_by_ended + sum(finding.lost_seconds for finding in self.growing)
+
+    def takes(self, finding: Finding) -> bool:
+        lead, later = self.lead, finding.start - self.start
+        if finding.cause in OWN_CAUSES or self.cause in OWN_CAUSES:
+            if finding.cause != self.cause:
+                return False
+            # A thread that turns up later in a crowded job is another matter.
+            if finding.kind.rule.merge is Merge.ALWAYS or later < _TOGETHER_SECONDS:
+                return True
+        if finding.kind is not lead.kind:
+            return False
+        match finding.kind.rule.merge:
+            case Merge.SAME_CULPRIT:
+                same_culprit = finding.culprit and lead.culprit and finding.culprit.pid == lead.culprit.pid
+                return bool(same_culprit) or any(finding.victims[0].pid == one.victims[0].pid for one in self.growing)
+            case Merge.SAME_START:
+                return abs(later) < _TOGETHER_SECONDS
+            case merge:
+                return merge is Merge.ALWAYS
+
+    def renew(self, findings: Mapping[object, Finding]) -> None:
+        """Takes this tick's findings, by key. One that its finder no longer gives has ended."""
+        self.growing = [findings.get(one.key) or replace(one, ended=True) for one in self.growing]
+        self._lead_by(next((one for one in self.growing if one.key == self.lead.key), self.lead))
+
+    def absorb(self) -> None:
+        for finding in self.growing:
+            self.ranks.update(victim.rank for victim in finding.victims)
+            self.crowded |= finding.kind is Kind.CROWDED
+            self.start, self.end = min(self.start, finding.start), max(self.end, finding.end)
+            if finding.ended:
+                self.cpus.add(finding.cpu)
+                self.lost_by_ended += finding.lost_seconds
+        self._lead_by(max([self.lead, *self.growing], key=lambda one: (bool(one.core_loss), one.lost_seconds)))
+        self.growing = [finding for finding in self.growing if not finding.ended]
+
+    def evidence(self) -> Evidence:
+        lead = self.lead
+        share = lead.lost_seconds / len(lead.victims) / max(lead.end - lead.start, 1e-9)
+        regions = _grouped(lead.regions)
+        if len(regions) > MAX_REGIONS:
+            regions = _grouped(msgspec.structs.replace(region, module="?", offset=0, path=None) for region in regions)
+        return Evidence(Kind.CROWDED if self.crowded else lead.kind, round(min(share, 1.0), 2), regions[:MAX_REGIONS])
+
+    def _lead_by(self, finding: Finding) -> None:
+        """A fault that has been reported keeps its cause, even if later scans no longer show one."""
+        if not finding.cause:
+            finding = replace(finding, kind=self.lead.kind, cause=self.lead.cause, culprit=self.lead.culprit)
+        self.lead = finding
+
+
+def _grouped(regions: Iterable[Region]) -> list[Region]:
+    """The rarest first, since the odd rank out is the likeliest cause."""
+    groups = defaultdict(list)
+    for region in regions:
+        groups[region.where, region.call, region.module, region.offset].append(region)
+    joined = [
+        msgspec.structs.replace(group[0], ranks=sorted(rank for one in group for rank in one.ranks))
+        for group in groups.values()
+    ]
+    return sorted(joined, key=lambda region: (len(region.ranks), region.ranks))

@@ -1,0 +1,39 @@
+"""Which faults should wake someone."""
+
+from fnmatch import fnmatchcase
+
+from rankwatch.detect.alerting.merging import Fault
+from rankwatch.records.inputs import Suspect
+from rankwatch.records.kinds import Cause, Paging, Severity
+from rankwatch.records.settings import DetectionSettings
+
+_COMM_LENGTH = 15  # the kernel keeps no more of a name
+
+
+def severity_of(fault: Fault, settings: DetectionSettings) -> Severity:
+    """It never falls."""
+    return Severity.PAGE if fault.severity_sent is Severity.PAGE or _pages(fault, settings) else Severity.INFO
+
+
+def _pages(fault: Fault, settings: DetectionSettings) -> bool:
+    seconds, culprit = fault.end - fault.start, fault.lead.culprit
+    costly = fault.lost_seconds >= settings.page_lost_seconds
+    match fault.lead.kind.rule.paging:
+        case Paging.WHEN_COSTLY:
+            return costly and fault.cause is Cause.EXTERNAL and not (culprit and _is_ignored(culprit, settings))
+        case Paging.WHEN_LASTING:
+            return costly and seconds >= settings.slow_page_seconds
+        case Paging.WHEN_HUNG:
+            return seconds >= settings.hang_page_seconds
+        case Paging.NEVER:
+            return False
+
+
+def _is_ignored(suspect: Suspect, settings: DetectionSettings) -> bool:
+    return (
+        suspect.uid in settings.ignored_uids
+        or any(
+            fnmatchcase(suspect.comm, name) or suspect.comm == name[:_COMM_LENGTH] for name in settings.ignored_names
+        )
+        or any(fnmatchcase(f"{suspect.cgroup}/", f"/{cgroup.strip('/')}/*") for cgroup in settings.ignored_cgroups)
+    )

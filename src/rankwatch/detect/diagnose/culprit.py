@@ -1,0 +1,99 @@
+"""Who took a thread's core: the cause and the culprit."""
+
+from collections import deque
+from collections.abc import Set
+from dataclasses import dataclass, field
+
+from rankwatch.detect.state.jobs import Job
+from rankwatch.records.inputs import Scan, Suspect, WorkingSet
+from rankwatch.records.kinds import Cause
+
+_MAX_SUSPECTS = 32
+_EXPLAINS = 0.4  # of the loss, which a group of suspects must have run for
+_BLOCKED_SHARE = 0.15  # of its time that a rank slept, if the kernel's threads worked for it
+
+
+@dataclass(slots=True)
+class SuspectTotals:
+    """One suspect, summed over scans."""
+
+    latest: Suspect
+    run_seconds: float = 0.0
+    user_seconds: float = 0.0
+    system_seconds: float = 0.0
+    page_faults: int = 0
+    resident_bytes: int = 0
+    sockets: int | None = None
+    working_sets: deque[WorkingSet] = field(default_factory=lambda: deque(maxlen=8))
+
+    def add(self, suspect: Suspect) -> None:
+        self.latest = suspect
+        self.run_seconds += suspect.run_seconds
+        self.user_seconds += suspect.user_seconds
+        self.system_seconds += suspect.system_seconds
+        self.page_faults += suspect.page_faults
+        self.resident_bytes = max(self.resident_bytes, suspect.resident_bytes)
+        if suspect.sockets is not None:
+            self.sockets = max(self.sockets or 0, suspect.sockets)
+        if suspect.working_set:
+            self.working_sets.append(suspect.working_set)
+
+    @property
+    def measured(self) -> bool:
+        return bool(self.working_sets) or not self.latest.measuring
+
+
+@dataclass(frozen=True, slots=True)
+class Attribution:
+    cause: Cause
+    culprit: SuspectTotals | None = None
+
+
+class Scans:
+    """The scans of one thread's cores during one finding."""
+
+    def __init__(self, job: Job, pid: int, tid: int) -> None:
+        self._job = job
+        self._pid = pid
+        self._tid = tid
+        self._suspects: dict[int, SuspectTotals] = {}
+        self.accounted = self.system = self.softirq = 0.0  # seconds of those cores
+        self._scanned = self._unused = self._throttled = 0.0
+
+    def add(self, scan: Scan, cpus: Set[int]) -> None:
+        if any(core.cpu in cpus for core in scan.cores):
+            self._scanned += (scan.end_ns - scan.start_ns) * 1e-9
+        for core in scan.cores:
+            if core.cpu in cpus:
+                self.accounted += core.user + core.system + core.softirq + core.unused
+                self.system += core.system
+                self.softirq += core.softirq
+                self._unused += core.unused
+        self._throttled += sum(seconds for pid, seconds in scan.throttled if pid == self._pid)
+        for suspect in scan.suspects:
+            if suspect.cpu in cpus and suspect.tid != self._tid:
+                self._suspects.setdefault(suspect.tid, SuspectTotals(suspect)).add(suspect)
+        if len(self._suspects) > _MAX_SUSPECTS:
+            outside_first = sorted(self._busiest_first(), key=lambda one: self._job.owns(one.latest))
+            self._suspects = {one.latest.tid: one for one in outside_first[:_MAX_SUSPECTS]}
+
+    def attribute(self, lost_share: float, asleep_share: float) -> Attribution | None:
+        """None if nothing on this node took the core: it stood idle, or a hypervisor had it."""
+        if not self._scanned:
+            return Attribution(Cause.UNKNOWN)
+        enough = _EXPLAINS * lost_share * self._scanned
+        if self._throttled >= enough > 0:  # whatever runs meanwhile has taken nothing
+            return Attribution(Cause.QUOTA)
+        suspects = self._busiest_first()
+        outside = [one for one in suspects if not self._job.owns(one.latest)]
+        inside = [one for one in suspects if self._job.owns(one.latest)]
+        inside.sort(key=lambda one: one.latest.tid in self._job.ranks)  # another rank is the least likely cause
+        # A rank that keeps blocking, and then waits behind the kernel's threads, is waiting for its own I/O.
+        own_io = outside and outside[0].latest.kernel and asleep_share >= _BLOCKED_SHARE
+        for cause, group in ((Cause.IO if own_io else Cause.EXTERNAL, outside), (Cause.OWN_JOB, inside)):
+            if group and sum(one.run_seconds for one in group) >= enough:
+                return Attribution(cause, group[0])
+        return None if self._unused >= enough else Attribution(Cause.UNKNOWN)
+
+    def _busiest_first(self) -> list[SuspectTotals]:
+        return sorted(self._suspects.values(), key=lambda one: -one.run_seconds)

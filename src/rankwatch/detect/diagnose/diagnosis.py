@@ -1,0 +1,63 @@
+"""Gives each finding of a lost core its cause, its culprit and that culprit's features."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from rankwatch.detect.diagnose.culprit import Scans
+from rankwatch.detect.diagnose.fault_type import features
+from rankwatch.detect.state.jobs import Job
+from rankwatch.records.finding import CoreLoss, Finding
+from rankwatch.records.inputs import Scan
+from rankwatch.records.kinds import Cause, Kind
+
+_WAIT_FOR_CULPRIT_SECONDS = 0.7
+_KINDS = {Cause.QUOTA: Kind.THROTTLED, Cause.IO: Kind.STALLED}
+
+
+@dataclass(slots=True)
+class _Search:
+    scans: Scans
+    scanned_until_ns: int
+
+
+class Diagnosis:
+    """Of one job."""
+
+    def __init__(self, job: Job, recent_scans: Iterable[Scan], scanning: bool) -> None:
+        self._job = job
+        self._recent_scans = recent_scans
+        self._scanning = scanning
+        self._searches: dict[object, _Search] = {}  # by the finding's key
+
+    def diagnose(self, findings: list[Finding], now: float) -> list[Finding]:
+        diagnosed = [self._search(one, one.core_loss, now) if one.core_loss else one for one in findings]
+        self._searches = {one.key: self._searches[one.key] for one in findings if one.core_loss and not one.ended}
+        return diagnosed
+
+    def _search(self, finding: Finding, loss: CoreLoss, now: float) -> Finding:
+        if finding.key not in self._searches:
+            (victim,) = finding.victims
+            self._searches[finding.key] = _Search(Scans(self._job, victim.pid, victim.tid), int(finding.start * 1e9))
+        search, seconds = self._searches[finding.key], finding.end - finding.start
+        for scan in self._recent_scans:
+            if scan.end_ns > search.scanned_until_ns and scan.start_ns < finding.end * 1e9:
+                search.scans.add(scan, loss.cpus)
+                search.scanned_until_ns = scan.end_ns
+        found = search.scans.attribute(finding.lost_seconds / seconds, loss.asleep_seconds / seconds)
+        # Where the scheduler has put two unpinned ranks together, it will part them.
+        if not found or (loss.roaming and found.culprit and found.culprit.latest.tid in self._job.ranks):
+            return replace(finding, cause=None, culprit_features=features(self._job, search.scans, None))
+        no_more_to_learn = (
+            finding.ended
+            or not self._scanning
+            or (found.culprit and found.culprit.measured)
+            or now - finding.start >= _WAIT_FOR_CULPRIT_SECONDS
+        )
+        return replace(
+            finding,
+            kind=_KINDS.get(found.cause, finding.kind),
+            cause=found.cause,
+            tentative=finding.tentative or not no_more_to_learn,
+            culprit=found.culprit.latest if found.culprit else None,
+            culprit_features=features(self._job, search.scans, found.culprit),
+        )

@@ -1,0 +1,243 @@
+"""The one object that the daemon, `replay` and training all drive. The same inputs give the same alerts."""
+
+import importlib
+import inspect
+import pkgutil
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankwatch.boundary import Boundary, Part
+from rankwatch.detect import finders
+from rankwatch.detect.alerting.alerts import JobAlerts
+from rankwatch.detect.diagnose.diagnosis import Diagnosis
+from rankwatch.detect.finder import NOTHING, Finder, NodeView
+from rankwatch.detect.model import Model
+from rankwatch.detect.paper.voting import PaperAlerts, WindowLabel
+from rankwatch.detect.signals.abnormality import SCORE
+from rankwatch.detect.signals.intake import Signals
+from rankwatch.detect.state.jobs import Job, Rank
+from rankwatch.detect.state.registry import OverQuotaError, Registry
+from rankwatch.detect.state.validation import check_rows
+from rankwatch.records.alert import Alert
+from rankwatch.records.finding import Finding, Requests
+from rankwatch.records.inputs import Exited, Input, Positions, Received, Scan, Stop, Tick
+from rankwatch.records.profile import JobEnd
+from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.wire import MAX_BATCH_BYTES, Batch, MalformedBatchError, decode_batch
+
+SCORED_EVENTS_A_TICK = 500_000  # for each whole core of budget; it leaves half the budget for taking the rest in
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """A batch that was dropped. `reason` is `malformed` or `quota`."""
+
+    reason: str
+    detail: str
+    uid: int
+    pid: int
+
+
+Output = Alert | JobEnd | Rejected
+
+
+@dataclass(slots=True)
+class Tally:
+    batches: int = 0
+    events: int = 0
+    events_dropped: int = 0
+    events_shed: int = 0
+    rejected: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True, slots=True)
+class _Stages:
+    """What one job's findings pass through."""
+
+    diagnosis: Diagnosis
+    alerts: JobAlerts
+    paper: PaperAlerts | None  # takes the job's batches in place of the signals
+
+
+def all_finders() -> list[type[Finder]]:
+    found = pkgutil.iter_modules(finders.__path__, f"{finders.__name__}.")
+    modules = (importlib.import_module(one.name) for one in found)
+    classes = (member for module in modules for _, member in inspect.getmembers(module, inspect.isclass))
+    return [one for one in classes if issubclass(one, Finder) and not inspect.isabstract(one)]
+
+
+class Detector:
+    def __init__(self, settings: DetectionSettings, model: Model, boundary: Boundary | None = None) -> None:
+        """With a boundary, an error in one batch, finder or job costs only that one. Without, it is raised."""
+        self.model = model  # may be replaced at any time
+        self.tally = Tally()
+        self.boundary = boundary or Boundary(strict=True)
+        self.on_scored: Callable[[Job, Batch, NDArray[Any]], None] | None = None  # gets a SCORE row an event
+        self.on_window: Callable[[WindowLabel], None] | None = None  # under the paper's method
+        self.registry = Registry()
+        self.jobs = self.registry.jobs
+        self.signals = Signals(self.registry)
+        self._node = NodeView(settings, self.registry.threads, self.signals, Tick(0, 0, 0), Tick(0, 0, 0))
+        self._finders = {finder.__name__: finder(self._node) for finder in all_finders()}
+        self._stages: dict[Job, _Stages] = {}
+        self._scans: deque[Scan] = deque(maxlen=32)
+        self._callers: tuple[int, Requests] = (0, NOTHING)
+        self._unread_scores = np.zeros(MAX_BATCH_BYTES // SCORE.itemsize, SCORE)
+        self._events_this_tick = 0
+
+    @property
+    def settings(self) -> DetectionSettings:
+        return self._node.settings
+
+    @property
+    def jobs_seen(self) -> int:
+        return self.registry.jobs_seen
+
+    def feed(self, record: Input) -> list[Output]:
+        """Alerts and job ends come out at ticks. The first input must be one."""
+        node = self._node
+        match record:
+            case Received():
+                return self._receive(record)
+            case Tick():
+                node.tick_before, node.tick, node.stopping, self._events_this_tick = node.tick, record, False, 0
+                with self.boundary.around(Part.SENSOR, "samples"):
+                    self.signals.take_tick(record, node.tick_before, node.settings)
+                return self._step()
+            case Scan():
+                self._scans.append(record)
+            case Positions(ranks):
+                node.positions = {position.pid: position for position in ranks}
+            case Exited(pid):
+                self.registry.mark_exited(pid, node.tick.now_ns)
+            case Stop():
+                node.stopping = node.threads.table.rows["ending"] = True
+                self.signals.stop()
+                return self._step()
+        return []
+
+    def reconfigure(self, settings: DetectionSettings) -> None:
+        """Running jobs get the new settings too. The length of a window must stay."""
+        self._node.settings = settings
+        for stages in self._stages.values():
+            stages.alerts.settings = settings
+
+    def wants(self) -> Requests:
+        threads = self.registry.threads
+        if self._callers[0] != threads.changes:
+            callers = [key for key, thread in threads.by_id.items() if thread.number is not None]
+            self._callers = threads.changes, Requests(threads=callers)
+        wanted = self._callers[1]
+        for name, finder in self._finders.items() if self.jobs else ():
+            try:
+                if (more := finder.wants()) is not NOTHING:
+                    wanted |= more
+            except Exception as error:
+                self.boundary.contain(error, Part.FINDER, name)
+        return wanted
+
+    def ranks(self) -> Iterator[Rank]:
+        """Those that are still inside MPI."""
+        return (rank for job in self.jobs.values() for rank in job.ranks.values() if not rank.left)
+
+    def open_alerts(self) -> list[Alert]:
+        alerts = []
+        for stages in self._stages.values():
+            with self.boundary.around(Part.JOB, "open_alerts"):
+                alerts += (stages.paper or stages.alerts).open_alerts()
+        return alerts
+
+    def _receive(self, received: Received) -> list[Output]:
+        try:
+            batch = decode_batch(received.payload)
+            check_rows(batch)
+            self._take(received, batch)
+        except (MalformedBatchError, OverQuotaError) as error:
+            reason = "quota" if isinstance(error, OverQuotaError) else "malformed"
+            self.tally.rejected[reason] += 1
+            return [Rejected(reason, str(error), received.uid, received.pid)]
+        except Exception as error:
+            self.boundary.contain(error, Part.BATCH, "batch")
+        return []
+
+    def _take(self, received: Received, batch: Batch) -> None:
+        tally, now_ns = self.tally, self._node.tick.now_ns
+        job, rank = self.registry.admit(received, batch, self.model, now_ns)
+        stages = self._stages.get(job) or self._begin(job)
+        dropped, events = rank.update(batch, now_ns), len(batch.events) + batch.message.folded
+        job.events, job.events_dropped = job.events + events, job.events_dropped + dropped
+        tally.batches += 1
+        tally.events += events
+        tally.events_dropped += dropped
+        try:
+            if stages.paper:
+                stages.paper.take(rank, batch)
+            else:
+                self._score(job, rank, batch)
+        finally:
+            if rank.finalized or rank.exited:  # a rank's last batches can come after the news of its exit
+                self.registry.threads.end(rank)
+
+    def _begin(self, job: Job) -> _Stages:
+        settings, application, paper = self.settings, self.model.applications.get(job.application or ""), None
+        if application and application.event_labels and settings.method == "paper":
+            paper = PaperAlerts(job, settings, application.event_labels, self.on_window)
+        alerts = JobAlerts(job, settings, lambda seen: self.model.fault_types.type_of(seen))
+        self._stages[job] = _Stages(Diagnosis(job, self._scans, settings.proc_sampling), alerts, paper)
+        return self._stages[job]
+
+    def _score(self, job: Job, rank: Rank, batch: Batch) -> None:
+        if not (thread := self.signals.thread_of(job, rank, batch)):
+            self.tally.events_shed += len(batch.events)
+            return
+        settings = self._node.settings
+        self._events_this_tick += len(batch.events)
+        if shedding := self._events_this_tick > SCORED_EVENTS_A_TICK * settings.cpu_budget:
+            self.tally.events_shed += len(batch.events) - len(batch.readings)
+        scores = np.zeros(len(batch.events), SCORE) if self.on_scored else self._unread_scores
+        self.signals.take_batch(thread, batch, settings, shedding, scores)
+        if self.on_scored:
+            self.on_scored(job, batch, scores)
+
+    def _step(self) -> list[Output]:
+        node, found = self._node, self._find() if self.jobs else {}
+        node.positions = {}
+        node.open_findings = [finding for findings in found.values() for finding in findings if not finding.ended]
+        self.registry.close_ending_threads()
+        outputs: list[Output] = []
+        for job in list(self.jobs.values()):
+            try:
+                outputs += self._alerts_of(job, found.get(job, []))
+            except Exception as error:
+                self.boundary.contain(error, Part.JOB, "alerts")
+            if job.is_over(node.tick.now_ns):
+                with self.boundary.around(Part.JOB, "end"):
+                    outputs.append(job.end(node.settings.host, node.tick.clock_offset))
+                self._stages.pop(job, None)
+                self.registry.remove(job)
+        return outputs
+
+    def _find(self) -> dict[Job, list[Finding]]:
+        found: dict[Job, list[Finding]] = defaultdict(list)
+        for name, finder in self._finders.items():
+            try:
+                for job in finder.label():
+                    with self.boundary.around(Part.FINDER, name):
+                        found[job] += finder.findings(job)
+            except Exception as error:
+                self.boundary.contain(error, Part.FINDER, name)
+        return found
+
+    def _alerts_of(self, job: Job, findings: list[Finding]) -> list[Alert]:
+        stages, tick = self._stages[job], self._node.tick
+        if stages.paper:
+            final = self._node.stopping or job.is_over(tick.now_ns)
+            return list(stages.paper.advance(tick.now_ns * 1e-9, tick.clock_offset, final))
+        if not findings and stages.alerts.idle:
+            return []
+        return list(stages.alerts.advance(stages.diagnosis.diagnose(findings, tick.now_ns * 1e-9), tick.clock_offset))

@@ -1,0 +1,1 @@
+"""One module a finder. The engine runs every subclass of `Finder` that is defined here."""

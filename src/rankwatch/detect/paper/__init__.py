@@ -1,0 +1,1 @@
+"""The published method, for `--method paper`."""

@@ -1,0 +1,1 @@
+"""Measurements of each thread, made from batches and samples. They judge nothing."""

@@ -1,0 +1,149 @@
+"""Keeps the signals of every thread up to date, from batches and ticks."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankwatch.detect.kernels import kernel
+from rankwatch.detect.signals.abnormality import score_events
+from rankwatch.detect.signals.cpu_wait import CPU_WAIT, measure_waits
+from rankwatch.detect.signals.preemption import classify_events
+from rankwatch.detect.signals.progress import PROGRESS, note_progress
+from rankwatch.detect.signals.region_time import COMPARISON_NS, REGION, REGIONS, TIMING, compare_regions, note_regions
+from rankwatch.detect.signals.windows import WINDOWS
+from rankwatch.detect.state.baseline import find_rows
+from rankwatch.detect.state.jobs import Job, Rank
+from rankwatch.detect.state.quotas import MAX_CONTEXTS_A_USER
+from rankwatch.detect.state.registry import Registry
+from rankwatch.detect.state.threads import Thread
+from rankwatch.records.inputs import SAMPLE, WORKER, Tick
+from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.wire import Batch
+
+_MAX_CORES = 1024
+
+
+class Signals:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._threads = threads = registry.threads
+        self.windows = threads.new_table(WINDOWS)
+        self.waits = threads.new_table(CPU_WAIT)
+        self.progress = threads.new_table(PROGRESS)
+        self.timings = threads.new_table(TIMING)
+        self.regions = threads.new_table(REGION, REGIONS)
+        self.compared = False  # whether this tick compared the regions' times
+        self._window = 0
+        self._sampled: tuple[bytes, int, NDArray[np.int64]] = (b"", 0, np.zeros(0, np.int64))
+
+    def thread_of(self, job: Job, rank: Rank, batch: Batch) -> Thread | None:
+        """None if it cannot be watched."""
+        message, threads = batch.message, self._threads
+        tid = message.tid if message.pid == rank.pid else rank.pid
+        thread = threads.by_id.get((rank.pid, tid)) or self._open(job, rank, tid, message.thread, message.cpu)
+        if not thread or thread.rank is not rank:
+            return None
+        if thread.number != message.thread:
+            thread.number, threads.changes = message.thread, threads.changes + 1
+        if len(job.cores) < _MAX_CORES:
+            job.cores.add(message.cpu)
+        return thread
+
+    def take_batch(
+        self, thread: Thread, batch: Batch, settings: DetectionSettings, shedding: bool, scores: NDArray[Any]
+    ) -> None:
+        """Fills in a SCORE row for each event."""
+        message, job = batch.message, thread.job
+        baseline, usage = job.baseline, self._registry.usage[job.uid]
+        used = baseline.used
+        while baseline.reach(_take_batch(
+            batch.contexts, batch.events, batch.readings,
+            baseline.keys, baseline.slots, baseline.used, used + MAX_CONTEXTS_A_USER - usage.contexts, baseline.rows,
+            self._threads.table.rows, self.windows.rows, self.waits.rows, self.progress.rows, self.timings.rows,
+            self.regions.rows, thread.slot,
+            message.start_ns, message.end_ns, message.cpu, message.last, settings.window_seconds,
+            settings.event_scoring and message.start_ns >= job.warm_from_ns, shedding, scores,
+        )):  # fmt: skip
+            pass
+        usage.contexts += baseline.used - used
+
+    def take_tick(self, tick: Tick, before: Tick, settings: DetectionSettings) -> None:
+        self._window = int(tick.now_ns * 1e-9 / settings.window_seconds)
+        self.compared = settings.event_scoring and tick.now_ns // COMPARISON_NS != before.now_ns // COMPARISON_NS
+        if not self._registry.jobs:
+            return
+        samples = np.frombuffer(tick.samples, SAMPLE)
+        slot_of = self._slots_of(samples)
+        measure_waits(samples, slot_of, self._threads.table.rows, self.waits.rows, tick.now_ns)
+        if self.compared:
+            compare_regions(self.timings.rows, self.regions.rows, self.progress.rows, tick.now_ns * 1e-9)
+
+    def stop(self) -> None:
+        """Nothing new has been measured."""
+        self.waits.rows["fresh"] = self.compared = False
+
+    def _open(self, job: Job, rank: Rank, tid: int, number: int | None, cpu: int) -> Thread | None:
+        if thread := self._registry.open_thread(job, rank, tid, number, cpu):
+            self.windows.rows[thread.slot]["next"] = self._window
+        return thread
+
+    def _slots_of(self, samples: NDArray[Any]) -> NDArray[np.int64]:
+        """The slot of each sample, or -1. A worker has a slot for as long as it has samples."""
+        threads, senders = self._threads, samples.view(np.int64)[:: SAMPLE.itemsize // 8].tobytes()  # pids and tids
+        if (senders, threads.changes) != self._sampled[:2]:
+            found = []
+            for pid, tid, cpu, flags, _, _ in samples.tolist():
+                thread = threads.by_id.get((pid, tid))
+                if not thread and flags & WORKER and (kin := threads.of_process(pid)) and not kin[0].rank.left:
+                    thread = self._open(kin[0].job, kin[0].rank, tid, None, cpu)
+                found.append(thread.slot if thread else -1)
+            for slot in threads.by_slot.keys() - found:
+                threads.table.rows[slot]["ending"] |= threads.by_slot[slot].number is None
+            self._sampled = senders, threads.changes, np.array(found, np.int64)
+        return self._sampled[2]
+
+
+@kernel(allocates=True, entry=True)
+def _take_batch(
+    contexts: NDArray[Any],
+    events: NDArray[Any],
+    readings: NDArray[Any],
+    keys: NDArray[np.uint64],
+    slots: NDArray[np.int32],
+    used: int,
+    most: int,
+    rows: NDArray[Any],
+    threads: NDArray[Any],
+    windows: NDArray[Any],
+    waits: NDArray[Any],
+    progress: NDArray[Any],
+    timings: NDArray[Any],
+    regions: NDArray[Any],
+    slot: int,
+    start_ns: int,
+    end_ns: int,
+    cpu: int,
+    last: bool,
+    window_seconds: float,
+    warm: bool,
+    shedding: bool,
+    scores: NDArray[Any],
+) -> int:
+    """One call for all signals, because calls from Python cost more than the events do.
+
+    Returns the baseline's rows in use. If `rows` has fewer it does no more, and must be called again.
+    """
+    row_of = np.empty(len(contexts), np.int32)
+    used = find_rows(keys, slots, used, most, contexts, row_of)
+    if used > len(rows):
+        return used
+    thread, sampled, start = threads[slot], waits[slot]["sampled_until_ns"] > 0, start_ns * 1e-9
+    score_events(events, readings, row_of, rows, shedding, scores)
+    classify_events(
+        contexts, events, readings, row_of, rows, windows[slot], sampled, start, window_seconds, warm, shedding, scores
+    )
+    note_regions(contexts, events, readings, row_of, timings[slot], regions[slot], (end_ns - start_ns) * 1e-9)
+    note_progress(contexts, events, readings, progress[slot], start_ns, end_ns)
+    thread["events_until_ns"], thread["cpu"], thread["ending"] = end_ns, cpu, last
+    return used

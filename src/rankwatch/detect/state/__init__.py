@@ -1,0 +1,1 @@
+"""Who is being watched: jobs, ranks and threads, and what each user may hold."""

@@ -1,0 +1,126 @@
+"""Admits jobs, ranks and threads within their user's quota, and forgets them when they end."""
+
+from rankwatch.detect.model import Model
+from rankwatch.detect.state.jobs import Job, Rank
+from rankwatch.detect.state.quotas import MAX_CONTEXTS_A_USER, MAX_THREADS_A_USER, UserUsage
+from rankwatch.detect.state.threads import Thread, Threads
+from rankwatch.records.inputs import Received
+from rankwatch.records.wire import Batch
+
+WARM_UP_SECONDS = 3.0  # for which a job's events only build its baseline, unless the model knows the application
+
+
+class OverQuotaError(Exception):
+    """Its message names the limit."""
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.jobs: dict[tuple[int, str], Job] = {}  # by uid and run
+        self.jobs_seen = 0
+        self.threads = Threads()
+        self.usage: dict[int, UserUsage] = {}  # by uid
+        self._owners: dict[int, tuple[Job, Rank]] = {}  # by pid, which is in one run at a time
+
+    def admit(self, received: Received, batch: Batch, model: Model, now_ns: int) -> tuple[Job, Rank]:
+        """The sender's job and rank, which may be new."""
+        message = batch.message
+        job = self.jobs.get((received.uid, message.run))
+        rank = job.ranks.get(received.pid) if job else None
+        if job and rank and rank.is_superseded_by(batch):
+            self._give_pid(job, rank, now_ns)
+            rank.start_over()
+        sender = rank or Rank(received.pid, message.rank, message.init_ns)
+        totals = sender.more_totals(batch)
+        if totals or not job or not rank:
+            used = self.usage.get(received.uid) or UserUsage()
+            if excess := used.excess(not job, not rank, totals):
+                raise OverQuotaError(f"its user already has {excess} here")
+            job = job or self._begin_job(received, batch, model, used)
+            used.ranks, used.totals = used.ranks + (not rank), used.totals + totals
+            if not rank:
+                self._join(job, sender, now_ns)
+        return job, sender
+
+    def open_thread(self, job: Job, rank: Rank, tid: int, number: int | None, cpu: int) -> Thread | None:
+        used = self.usage[job.uid]
+        if rank.exited or used.threads >= MAX_THREADS_A_USER or self._owners[rank.pid][1] is not rank:
+            return None
+        thread = self.threads.open(job, rank, tid, number, cpu)
+        used.threads += bool(thread)
+        return thread
+
+    def mark_exited(self, pid: int, now_ns: int) -> None:
+        if pid in self._owners:
+            _, rank = self._owners[pid]
+            _mark_exited(rank, now_ns)
+            self.threads.end(rank)
+
+    def close_ending_threads(self) -> None:
+        for slot in self.threads.table.rows["ending"].nonzero()[0].tolist():
+            if thread := self.threads.by_slot.get(slot):
+                self._close(thread)
+
+    def remove(self, job: Job) -> None:
+        for slot in list(job.slots):
+            self._close(self.threads.by_slot[slot])
+        for pid in job.ranks:
+            if pid in self._owners and self._owners[pid][0] is job:
+                del self._owners[pid]
+        del self.jobs[job.uid, job.run]
+        used = self.usage[job.uid]
+        used.jobs -= 1
+        used.ranks -= len(job.ranks)
+        used.contexts -= job.baseline.used
+        used.totals -= sum(rank.totals for rank in job.ranks.values())
+        if not used.jobs:
+            del self.usage[job.uid]
+
+    def _begin_job(self, received: Received, batch: Batch, model: Model, used: UserUsage) -> Job:
+        message = batch.message
+        application = model.application_of(batch) if used.contexts < MAX_CONTEXTS_A_USER else None
+        job = Job(
+            serial=self.jobs_seen + 1,
+            uid=received.uid,
+            run=message.run,
+            job_id=message.job_id,
+            step=message.step or None,
+            account=message.account or None,
+            program=message.program,
+            size=message.size,
+            # Numbers from inside a container's pid namespace mean other processes here.
+            launcher=message.launcher if message.pid == received.pid and message.launcher > 1 else None,
+            warm_from_ns=message.end_ns + (0 if application else int(WARM_UP_SECONDS * 1e9)),
+            application=application.name if application else None,
+        )
+        if application:
+            job.baseline.add(application.baseline)
+        self.jobs[job.uid, job.run], self.jobs_seen, self.usage[job.uid] = job, job.serial, used
+        used.jobs += 1
+        used.contexts += job.baseline.used
+        return job
+
+    def _join(self, job: Job, rank: Rank, now_ns: int) -> None:
+        job.ranks[rank.pid] = rank
+        other_job, other = self._owners.get(rank.pid, (job, rank))
+        # Each program has its own connection, so the first batch of an earlier one can come second.
+        if other_job.uid == job.uid and other.init_ns > rank.init_ns:
+            _mark_exited(rank, now_ns)
+        else:
+            self._give_pid(job, rank, now_ns)
+
+    def _give_pid(self, job: Job, rank: Rank, now_ns: int) -> None:
+        """Whatever had it before has called exec, or has died and left its pid to be used again."""
+        if rank.pid in self._owners:
+            _mark_exited(self._owners[rank.pid][1], now_ns)
+            self.threads.disown(rank.pid)
+        self._owners[rank.pid] = job, rank
+
+    def _close(self, thread: Thread) -> None:
+        self.threads.close(thread)
+        self.usage[thread.job.uid].threads -= 1
+
+
+def _mark_exited(rank: Rank, now_ns: int) -> None:
+    if not rank.left:
+        rank.exited, rank.heard_ns, rank.end_ns = True, now_ns, max(rank.end_ns, now_ns)

@@ -1,0 +1,62 @@
+"""What a finder says of a job, and what it asks the sensors for."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rankwatch.records.alert import Region
+from rankwatch.records.inputs import Suspect
+from rankwatch.records.kinds import Cause, Kind
+
+
+class Victim(NamedTuple):
+    rank: int
+    pid: int
+    tid: int
+
+
+@dataclass(frozen=True, slots=True)
+class CoreLoss:
+    """What the search for a culprit needs to know about a thread that was kept from its core."""
+
+    cpus: Set[int]  # where the culprit may be
+    roaming: bool  # the thread is not pinned
+    asleep_seconds: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    """One interval of lost time, as it stands at one tick. Times are seconds on the monotonic clock.
+
+    A finder repeats it at every tick, under the same `key`, until it has ended.
+    """
+
+    kind: Kind
+    key: tuple[int | float | str, ...]
+    victims: tuple[Victim, ...]
+    start: float
+    end: float
+    lost_seconds: float
+    cause: Cause | None = Cause.UNKNOWN  # None if nothing on this node took the time, so that it is no fault
+    ended: bool = False
+    tentative: bool = False  # too small to report, or still being diagnosed
+    cpu: int | None = None
+    abnormality: float = 0.0
+    regions: tuple[Region, ...] = ()
+    core_loss: CoreLoss | None = None
+    culprit: Suspect | None = None
+    culprit_features: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Requests:
+    """What the sensors should look at."""
+
+    threads: Sequence[tuple[int, int]] = ()  # the pid and tid of each that should be sampled
+    beacons: Sequence[tuple[int, int]] = ()  # the pid and beacon of each rank whose position should be read
+    contended_cpus: frozenset[int] = frozenset()  # to be scanned for a culprit
+
+    def __or__(self, other: "Requests") -> "Requests":
+        return Requests(
+            self.threads or other.threads, [*self.beacons, *other.beacons], self.contended_cpus | other.contended_cpus
+        )
