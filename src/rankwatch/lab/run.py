@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from rankwatch.boundary import Boundary
 from rankwatch.daemon.users import UserNames
 from rankwatch.detect.model import Model
 from rankwatch.fingerprint.model import CodeModel
@@ -37,7 +38,7 @@ def run_job(
     record: Path | None,
     settings: Mapping[str, Any],
 ) -> int:
-    users = UserNames()
+    users = UserNames(Boundary())
     users.of(os.getuid())  # so that the answer is there for the first alert
     with ExitStack() as stack:
         alerts_file = stack.enter_context(closing(OutputFile(alerts))) if alerts else None
