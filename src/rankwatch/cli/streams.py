@@ -7,8 +7,8 @@ from typing import Any, TextIO
 
 STDOUT_NAME = "standard output"
 
-# Opened the wrong way round, stdin and stdout fail as closed ones do. Messages to stderr just vanish.
-_PLACEHOLDER_FLAGS = (os.O_WRONLY, os.O_RDONLY, os.O_WRONLY)
+# Opened the wrong way round, a placeholder fails as a closed stream does.
+_PLACEHOLDER_FLAGS = (os.O_WRONLY, os.O_RDONLY, os.O_RDONLY)
 
 
 class _Results(io.FileIO):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from rankwatch.boundary import Boundary
 from rankwatch.daemon.users import UserNames
@@ -73,8 +72,7 @@ def _watch(
             if isinstance(output, JobEnd):
                 ends.append(output)
             elif isinstance(output, Alert):
-                user = None if output.uid is None else users.of(output.uid)
-                line = msgspec.json.encode(replace(output, user=user)) + b"\n"
+                line = msgspec.json.encode(users.with_user(output)) + b"\n"
                 if alerts_file and not _write(alerts_file.append, line):
                     alerts_file = None
                 if output.state == "closed":
