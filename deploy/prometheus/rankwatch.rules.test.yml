@@ -231,7 +231,16 @@ tests:
       - {series: 'rankwatch_repairs_total{instance="n2", part="history"}', values: 1x90}
       - {series: 'rankwatch_log_lines_lost_total{instance="n2"}', values: 0x90}
       - {series: 'rankwatch_socket_up{instance="n2"}', values: 1x9 0 1x70}
+      - {series: 'rankwatch_publisher_up{instance="n1"}', values: 1x90}
+      - {series: 'rankwatch_publisher_up{instance="n2"}', values: 0x90}
     alert_rule_test:
+      - eval_time: 10m
+        alertname: RankwatchPublisherDown
+        exp_alerts:
+          - exp_labels: {instance: n2, severity: warning}
+            exp_annotations:
+              summary: Another program on n2 has the port for subscribers
+              runbook: docs/runbook.md#rankwatchpublisherdown
       - eval_time: 10m
         alertname: RankwatchErrors
         exp_alerts:

@@ -197,6 +197,15 @@ groups:
           summary: No new job can reach the daemon on {{ $labels.instance }}
           runbook: docs/runbook.md#rankwatchsocketdown
 
+      - alert: RankwatchPublisherDown
+        expr: rankwatch_publisher_up == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Another program on {{ $labels.instance }} has the port for subscribers
+          runbook: docs/runbook.md#rankwatchpublisherdown
+
       # In these three, the second line is for a count that was above 0 at the first scrape, which shows no increase.
       - alert: RankwatchErrors
         expr: |

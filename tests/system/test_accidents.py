@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -232,6 +233,24 @@ def test_another_user_cannot_hold_the_state_folder(socket_path, chance):
         assert held.get() == (chance != "none")
         StateFolder(state, Repairs()).keep()
         assert start() == 1
+
+
+def test_a_service_starts_although_its_ports_are_taken_and_gets_them_later(socket_path):
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
+        flags = [f"--publish=tcp://127.0.0.1:{one.getsockname()[1]}", f"--metrics=127.0.0.1:{two.getsockname()[1]}"]
+        by_hand = rankwatch("daemon", "--socket", socket_path, *flags)
+        assert (by_hand.returncode, "Address already in use" in by_hand.stderr) == (1, True)
+        as_service = job_environment(NOTIFY_SOCKET=socket_path.with_name("systemd"))
+        with running_daemon(socket_path, *flags, env=as_service) as daemon:
+            send_job(socket_path, "1")
+            wait_until(lambda: daemon.logged("job_end"))
+            assert list(problems(socket_path)) == ["subscribers", "metrics"]
+            two.close()
+            wait_until(lambda: "metrics" not in problems(socket_path))
+            assert daemon.metric("rankwatch_publisher_up") == 0
+            one.close()
+            with daemon.subscribe():
+                assert daemon.metric("rankwatch_publisher_up") == 1
 
 
 def test_status_stays_true_on_a_full_disk(socket_path):

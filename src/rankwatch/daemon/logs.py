@@ -85,8 +85,8 @@ class LogStream(io.TextIOBase):
         return None
 
 
-def configure_logs() -> LogStream:
-    stream = LogStream(sys.stderr.fileno() if sys.stderr else None)
+def configure_logs(stderr_closed: bool = False) -> LogStream:
+    stream = LogStream(None if stderr_closed else sys.stderr.fileno())
     atexit.register(stream.drain)
     structlog.configure(
         processors=[

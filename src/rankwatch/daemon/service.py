@@ -30,6 +30,7 @@ from rankwatch.daemon.metrics.codes import CodeMetrics
 from rankwatch.daemon.metrics.detection import DetectionMetrics
 from rankwatch.daemon.metrics.health import HealthMetrics
 from rankwatch.daemon.metrics.server import MetricsServer, Source
+from rankwatch.daemon.ports import Port
 from rankwatch.daemon.publisher import Publisher
 from rankwatch.daemon.reconfiguring import Reconfiguring
 from rankwatch.daemon.reloading import ModelFile
@@ -92,7 +93,10 @@ class _Service:
         self._watcher: Watcher = keep(Watcher(socket, config.detection(), self._model.current(), helper=helper))
         self._detector = self._watcher.detector
         self._boundary = boundary = self._detector.boundary
-        self._publisher: Publisher = keep(Publisher(config.publish, *config.curve_paths()))
+        patient = sd_notify.is_service()  # by hand, a port that is in use is more likely a slip
+        self._publishing: Port[Publisher] = Port(
+            "subscribers", lambda: keep(Publisher(config.publish, *config.curve_paths())), patient
+        )
         self._stores: list[Background[Any]] = []
         self._health = Health(
             Reconfiguring(config, setup.read_config, boundary),
@@ -118,10 +122,14 @@ class _Service:
             "job": self._metrics.jobs,
             "health": HealthMetrics(self._health),
         }
-        self._address: str = keep(MetricsServer(*config.metrics_address(), boundary, sources)).address
-        addresses = self._publisher.endpoint, self._address
+        self._serving: Port[MetricsServer] = Port(
+            "metrics", lambda: keep(MetricsServer(*config.metrics_address(), boundary, sources)), patient
+        )
+        self._health.others |= {"subscribers": self._publishing, "metrics": self._serving}
         self._status: StatusWriter = keep(
-            StatusWriter(config, *addresses, self._detector, self._health, self._users, self._recent, self._earlier)
+            StatusWriter(
+                config, self._addresses, self._detector, self._health, self._users, self._recent, self._earlier
+            )
         )
 
     def _open_sinks(self, setup: Setup, keep: Callable[[Any], Any]) -> None:
@@ -148,7 +156,7 @@ class _Service:
             **{sink.store.name: sink for sink in storing},
             "recent": self._recent,
             "metrics": self._metrics,
-            "subscribers": SubscriberSink(self._publisher, config.host),
+            "subscribers": SubscriberSink(self._publishing, config.host),
             "log": LogSink(),
         }
         self._send = Dispatch(boundary, steps, sinks).send
@@ -168,7 +176,8 @@ class _Service:
     def run(self) -> str | None:
         """Returns the name of the signal that stopped it, if one did."""
         self._do(Part.SINK, self._status.write)
-        addresses = {"socket": self._config.socket, "publish": self._publisher.endpoint, "metrics": self._address}
+        publish, metrics = self._addresses()
+        addresses = {"socket": self._config.socket, "publish": publish, "metrics": metrics}
         log.info("ready", **addresses, model=self._detector.model.checksum)
         sd_notify.notify("READY=1")
         began = next_beat = time.monotonic()
@@ -187,6 +196,13 @@ class _Service:
         self._close_left_open()
         self._do(Part.SENSOR, self._close_alerts)
         return stop
+
+    def _addresses(self) -> tuple[str, str]:
+        publisher, server = self._publishing.server, self._serving.server
+        return (
+            publisher.endpoint if publisher else self._config.publish,
+            server.address if server else self._config.metrics,
+        )
 
     def _do(self, part: Part, duty: Callable[[], None]) -> None:
         with self._boundary.around(part, duty.__qualname__):
@@ -239,6 +255,8 @@ class _Service:
         self._send(self._ipm.collect())
 
     def _beat(self) -> None:
+        self._do(Part.SINK, self._publishing.retry)
+        self._do(Part.SINK, self._serving.retry)
         self._do(Part.SINK, self._send_beat)
         self._do(Part.SENSOR, self._find_unwatched)
         self._do(Part.SENSOR, self._health.note_rebinds)

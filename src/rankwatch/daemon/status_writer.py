@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,8 +25,7 @@ log = structlog.get_logger()
 @dataclass(slots=True)
 class StatusWriter:
     config: Config
-    publish: str
-    metrics: str
+    addresses: Callable[[], tuple[str, str]]  # for subscribers, and of the metrics
     detector: Detector
     health: Health
     users: UserNames
@@ -41,14 +41,15 @@ class StatusWriter:
 
     def write(self) -> None:
         config, problems, repairs = self.config, self.health.problems(), self.health.repairs.recent()
+        publish, metrics = self.addresses()
         status = Status(
             host=config.host,
             pid=os.getpid(),
             started=round(self._started, 3),
             time=round(time.time(), 3),
             monotonic=round(time.monotonic(), 3),
-            publish=self.publish,
-            metrics=self.metrics,
+            publish=publish,
+            metrics=metrics,
             state=config.state and str(Path(config.state).absolute()),
             job_folder=config.job_folder and str(Path(config.job_folder).absolute()),
             sees_other_users=self._sees_other_users,

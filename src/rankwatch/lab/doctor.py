@@ -71,10 +71,9 @@ def examine(path: Path | None, flags: dict[str, str], environment: Mapping[str, 
     yield Finding("daemon", "ok", f"pid {status.pid} is watching {counted(len(status.jobs), 'job')}")
     yield _check("socket", partial(_socket, config))
     yield _check("culprits", partial(_culprits, status))
-    yield _check("metrics", partial(_metrics, status))
-    yield _check("subscribers", partial(_publishing, status))
-    if "history" not in status.problems:
-        yield _check("history", partial(_history, status))
+    for link, test in (("metrics", _metrics), ("subscribers", _publishing), ("history", _history)):
+        if link not in status.problems:
+            yield _check(link, partial(test, status))
     for part, problem in status.problems.items():
         if part in status.repaired:
             yield Finding(part, "note", problem)

@@ -23,6 +23,8 @@ class HealthMetrics:
             "rankwatch_socket_up", "0 while no shim can connect.", not health.watcher.socket_problem
         )
         yield CounterMetricFamily("rankwatch_log_lines_lost", "Lines that the log did not take.", health.log.lost)
+        unpublished = health.others["subscribers"].problem
+        yield GaugeMetricFamily("rankwatch_publisher_up", "0 while another program has its port.", not unpublished)
         repairs = CounterMetricFamily("rankwatch_repairs", "Files and folders that were made anew.", labels=["part"])
         for part, count in health.repairs.counts.items():
             repairs.add_metric([part], count)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rankwatch.daemon.ports import Port
 from rankwatch.daemon.publisher import Publisher
 from rankwatch.daemon.sinks.sink import Beat, Message
 from rankwatch.records.alert import Alert
@@ -10,14 +11,16 @@ from rankwatch.records.profile import JobEnd
 
 @dataclass(frozen=True, slots=True)
 class SubscriberSink:
-    publisher: Publisher
+    port: Port[Publisher]
     host: str
 
     def emit(self, message: Message) -> None:
+        if not (publisher := self.port.server):
+            return
         match message:
             case Alert():
-                self.publisher.alert(message)
+                publisher.alert(message)
             case JobEnd():
-                self.publisher.job_end(message)
+                publisher.job_end(message)
             case Beat():
-                self.publisher.heartbeat(self.host, message.jobs, message.open_alerts)
+                publisher.heartbeat(self.host, message.jobs, message.open_alerts)
