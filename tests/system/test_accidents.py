@@ -177,6 +177,17 @@ def test_damaged_stores_are_set_aside_and_deleted_folders_are_made_again(socket_
         assert [end["source"] for end in daemon.logged("job_end")].count("ipm") == 1
 
 
+def test_a_socket_that_is_taken_away_shows_in_status_and_metrics_until_it_is_back(socket_path):
+    with running_daemon(socket_path) as daemon:
+        (other := socket_path.with_name("other")).touch()
+        other.replace(socket_path)
+        wait_until(lambda: "socket" in problems(socket_path))
+        assert (daemon.metric("rankwatch_socket_up"), read_status(str(socket_path)).repaired) == (0, ())
+        socket_path.unlink()
+        wait_until(lambda: read_status(str(socket_path)).repaired == ("socket",))
+        assert (daemon.metric("rankwatch_socket_up"), daemon.metric("rankwatch_repairs_total", part="socket")) == (1, 1)
+
+
 def test_stores_of_a_later_format_stop_nothing(socket_path, everything, tmp_path):
     paths = [tmp_path / "state" / name for name in ("history.sqlite", "ipm-logs.sqlite")]
     for path in paths:
