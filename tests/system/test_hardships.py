@@ -159,7 +159,7 @@ def test_one_users_flood_hides_no_fault_of_another(habits, socket_path, tmp_path
         wait_until(lambda: daemon.metric("rankwatch_jobs"))
         base = resident_bytes(daemon)
         with as_user(STRANGER, flood, socket_path, str(job.pid), connections):
-            wait_until(lambda: daemon.metric("rankwatch_jobs") > 50)
+            wait_until(lambda: daemon.metric("rankwatch_jobs_ended_total") + daemon.metric("rankwatch_jobs") > 50)
             with fault_on(job, 100) as fault:
                 _, alert = next_message("fault.", lambda one: one["uid"] == 0 and blames(fault, "open")(one))
             assert resident_bytes(daemon) - base < 256 << 20
