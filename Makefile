@@ -35,7 +35,7 @@ demo: .venv/for-demo
 
 # The tests that only compute use the time in which others wait. Those that inject faults have the machine alone.
 COMPUTING := $(addprefix tests/,detect fingerprint fuzz records report training cli/test_fingerprint.py)
-ALONE := $(addprefix tests/,lab node system)
+ALONE := $(addprefix tests/,campaign sensors system)
 
 test: lint native
 	$(MAKE) --jobs=2 --output-sync=target test-computing test-waiting

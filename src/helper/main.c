@@ -1,5 +1,5 @@
 /* Tells the unprivileged daemon three numbers about another user's process. systemd passes it the listening socket,
- * whose mode decides who may ask. The readings are those of rankwatch/node/procfs.py. */
+ * whose mode decides who may ask. The readings are those of rankwatch/sensors/procfs.py. */
 
 #include <dirent.h>
 #include <errno.h>

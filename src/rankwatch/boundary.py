@@ -2,8 +2,7 @@
 
 import os
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from enum import StrEnum
 
 import structlog
@@ -29,13 +28,9 @@ class Boundary:
         self._strict = strict or bool(os.environ.get(STRICT))
         self._logged: set[tuple[str, type[Exception], str, int | None]] = set()
 
-    @contextmanager
-    def around(self, part: Part, name: str) -> Iterator[None]:
+    def around(self, part: Part, name: str) -> "_Guard":
         """`name` says which one of its kind. It comes from the source, never from a user."""
-        try:
-            yield
-        except Exception as error:
-            self.contain(error, part, name)
+        return _Guard(self, part, name)
 
     def contain(self, error: Exception, part: Part, name: str) -> None:
         """For a caller that has its own `except`, because it must also clean up."""
@@ -46,3 +41,20 @@ class Boundary:
         if (key := (name, type(error), origin.filename, origin.lineno)) not in self._logged:
             self._logged.add(key)
             log.error("error_contained", part=part, name=name, exc_info=error)
+
+
+@dataclass(slots=True)
+class _Guard:
+    """A class, because `contextmanager` costs several times as much, and the main loop enters many."""
+
+    boundary: Boundary
+    part: Part
+    name: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self.boundary.contain(error, self.part, self.name)
+        return isinstance(error, Exception)

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.applications import lammps
 from benchmarks.figures import median_of, single
-from rankwatch.lab import faults
+from rankwatch.campaign import faults
 from rigs.jobs import background, blames
 from rigs.mpi import OPEN_MPI
 from rigs.service import RANKWATCH, preloading, running_daemon

@@ -1,4 +1,4 @@
-"""The detector's cost for each event at ten times the ranks, jobs, contexts and run length."""
+"""The engine's cost for each event at ten times the ranks, jobs, contexts and run length."""
 
 import time
 import tracemalloc
@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.figures import median_of, single
 from benchmarks.traffic import PERIOD_NS, Stamper, recorded_messages
-from rankwatch.detect.engine import Detector
+from rankwatch.detect.engine import Engine
 from rankwatch.records.inputs import SAMPLE, Received, Tick
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import CONTEXT
@@ -28,7 +28,7 @@ def _with_more_contexts(messages, times):
 def _node(model, ranks=RANKS, jobs=4, contexts=1):
     """Gives a function that lets time pass, and returns the CPU time for each batch."""
     messages = list(_with_more_contexts(recorded_messages(100), contexts))
-    detector, now = Detector(DetectionSettings(host="n1"), model), 0
+    engine, now = Engine(DetectionSettings(host="n1"), model), 0
     stampers = {
         pid: Stamper(messages, pid=pid, tid=pid, rank=pid, size=9999, run=str(pid % jobs)) for pid in range(ranks)
     }
@@ -42,12 +42,12 @@ def _node(model, ranks=RANKS, jobs=4, contexts=1):
             inputs = [Received(0, pid, stamper.next(now - PERIOD_NS, now)) for pid, stamper in stampers.items()]
             began = time.process_time()
             for record in (*inputs, Tick(now, now, 0, samples.tobytes())):
-                detector.feed(record)
+                engine.feed(record)
             spent += time.process_time() - began
         return spent / ticks / ranks
 
     run(TICKS)
-    assert not detector.tally.rejected
+    assert not engine.tally.rejected
     return run
 
 

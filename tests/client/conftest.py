@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from rankwatch.client.keys import create_keys
-from rankwatch.daemon.publisher import Publisher
+from rankwatch.daemon.publishing.publisher import Publisher
 
 PRINT_EVENTS = """
 import sys, msgspec

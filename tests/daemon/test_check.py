@@ -5,8 +5,8 @@ import os
 import pytest
 
 from rankwatch.client.keys import create_keys
-from rankwatch.daemon.checking import check
-from rankwatch.daemon.config import PATH_KEYS, load_config
+from rankwatch.daemon.settings.checking import check
+from rankwatch.daemon.settings.config import PATH_KEYS, load_config
 from rankwatch.daemon.users import policy_of
 from rankwatch.records.errors import RankwatchError
 from rankwatch.store.code_models import CODE_MODELS

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from rankwatch.daemon.config import Config, load_config
-from rankwatch.daemon.reconfiguring import LIVE_KEYS
+from rankwatch.daemon.settings.config import Config, load_config
+from rankwatch.daemon.settings.reconfiguring import LIVE_KEYS
 from rankwatch.records.errors import RankwatchError
 from rigs.service import FIXTURES, ROOT
 

@@ -1,4 +1,4 @@
-from rankwatch.daemon.earlier_faults import EarlierFaults
+from rankwatch.daemon.job_ends.earlier_faults import EarlierFaults
 from rankwatch.store.history import History
 from rigs.entries import closed, job_end, opened
 

@@ -1,7 +1,7 @@
 import os
 import threading
 
-from rankwatch.daemon.logs import MAX_WAITING_BYTES, LogStream
+from rankwatch.daemon.upkeep.logs import MAX_WAITING_BYTES, LogStream
 
 LINE = "x" * 999 + "\n"
 

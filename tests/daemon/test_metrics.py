@@ -17,7 +17,7 @@ def scrape(metrics, name):
 
 
 def test_counters_are_there_at_zero_from_the_start():
-    metrics = DetectionMetrics(Scene().detector)
+    metrics = DetectionMetrics(Scene().engine)
     assert [sample.value for sample in scrape(metrics, "rankwatch_faults_total")] == [0] * 60
     for name in ("events", "events_dropped", "events_shed"):
         assert [sample.value for sample in scrape(metrics, f"rankwatch_{name}_total")] == [0]
@@ -25,7 +25,7 @@ def test_counters_are_there_at_zero_from_the_start():
 
 def test_a_fault_counts_once_with_its_final_labels():
     scene = Scene(settings={"page_lost_seconds": 1}).run(1).hit([1], 3, comm='a"b\n\\').run(1)
-    metrics = DetectionMetrics(scene.detector)
+    metrics = DetectionMetrics(scene.engine)
     for alert in scene.alerts:
         metrics.note(alert)
     final = {"type": "cpu", "cause": "external", "severity": "page"}
@@ -36,7 +36,7 @@ def test_a_fault_counts_once_with_its_final_labels():
 
 def test_fault_series_are_capped_and_expire_but_not_while_open(monkeypatch):
     scene = Scene().run(1).hit([1], 1).run(1)
-    (opened, closed), metrics = scene.alerts, DetectionMetrics(scene.detector)
+    (opened, closed), metrics = scene.alerts, DetectionMetrics(scene.engine)
     metrics.note(opened)
     for number in range(3 * MAX_FAULT_SERIES):
         metrics.note(replace(closed, id=str(number), job_id=str(number)))
@@ -47,7 +47,7 @@ def test_fault_series_are_capped_and_expire_but_not_while_open(monkeypatch):
 
 
 def test_one_users_alerts_cannot_push_out_anothers():
-    metrics = DetectionMetrics(Scene().detector)
+    metrics = DetectionMetrics(Scene().engine)
     metrics.note(entries.closed(job_id="victim", uid=1))
     for number in range(3 * MAX_FAULT_SERIES):
         metrics.note(entries.opened(id=str(number), job_id=str(number), uid=2))

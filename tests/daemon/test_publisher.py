@@ -17,8 +17,8 @@ import zmq
 from client.messages import JOB_END, alert
 
 from rankwatch.client.keys import create_keys
-from rankwatch.daemon.publisher import Publisher
-from rankwatch.daemon.relay import forwarding
+from rankwatch.daemon.publishing.publisher import Publisher
+from rankwatch.daemon.publishing.relay import forwarding
 from rankwatch.records.errors import RankwatchError
 from rigs.senders import as_user, is_closed, ping
 from rigs.service import running_daemon, wait_until
@@ -184,7 +184,7 @@ def test_a_subscriber_is_turned_away_while_descriptors_are_short(publisher, monk
 
 
 def test_heartbeats_do_not_use_up_what_a_subscriber_may_send(publisher, monkeypatch):
-    monkeypatch.setattr("rankwatch.daemon.relay.allowance.MAX_SUBSCRIPTIONS", 0)
+    monkeypatch.setattr("rankwatch.daemon.publishing.relay.allowance.MAX_SUBSCRIPTIONS", 0)
     with bare_subscriber(publisher.endpoint) as connection:
         for _ in range(5):
             connection.sendall(ping())

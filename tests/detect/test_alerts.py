@@ -70,8 +70,8 @@ def test_bursts_further_apart_than_tau_are_two_faults(gap, periods):
 
 def test_a_core_is_scanned_between_the_bursts_of_a_fault_and_not_after_it():
     scene = Scene().run(1).hit([1], 0.3).run(0.2)
-    assert scene.detector.wants().contended_cpus == {1}
-    assert scene.run(1).detector.wants().contended_cpus == set()
+    assert scene.engine.wants().contended_cpus == {1}
+    assert scene.run(1).engine.wants().contended_cpus == set()
 
 
 def test_one_culprit_on_two_ranks_is_one_alert():
@@ -152,7 +152,7 @@ def test_a_fault_shows_on_top_of_the_daemons_own_time():
 
 def test_an_open_alert_still_closes_after_the_least_loss_has_been_raised():
     scene = Scene().run(1).hit([1], 0.5)
-    scene.detector.reconfigure(replace(scene.detector.settings, min_lost_seconds=60, max_gap_seconds=10))
+    scene.engine.reconfigure(replace(scene.engine.settings, min_lost_seconds=60, max_gap_seconds=10))
     assert [alert.state for alert in scene.run(5).alerts] == ["open", "closed"]
 
 
@@ -171,8 +171,8 @@ def test_a_step_of_the_wall_clock_does_not_bend_a_period():
 @pytest.mark.parametrize("ending", [Exited(101), Stop()], ids=["rank dies", "daemon stops"])
 def test_an_open_alert_closes_when_the_watching_ends(ending):
     scene = Scene().run(1).hit([1], 1)
-    assert len(scene.detector.open_alerts()) == 1
+    assert len(scene.engine.open_alerts()) == 1
     scene.ranks.pop()
     scene.feed(ending)
     assert [period(alert) for alert in scene.run(0.1).closed] == [(1, 2)]
-    assert scene.detector.open_alerts() == []
+    assert scene.engine.open_alerts() == []

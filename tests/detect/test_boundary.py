@@ -30,7 +30,7 @@ def two_jobs(monkeypatch, owner, name, strikes, strict=False):
     if not strict:
         monkeypatch.delenv(STRICT)
     scene = Scene([FakeRank(0, 100, 0, run="a"), FakeRank(0, 200, 1, run="b")])
-    scene.detector.boundary = Boundary()
+    scene.engine.boundary = Boundary()
     return scene
 
 
@@ -40,7 +40,7 @@ def test_a_bug_that_one_job_shows_is_logged_once_and_the_other_job_gets_its_aler
         scene = two_jobs(monkeypatch, *BUGS[part]).run(1).hit([0, 1], 1).run(1)
     assert "b" in [alert.job_id for alert in scene.closed]
     assert [(line["event"], line["part"]) for line in logs] == [("error_contained", part)]
-    assert {name for name, count in scene.detector.boundary.errors.items() if count > 1} == {part}
+    assert {name for name, count in scene.engine.boundary.errors.items() if count > 1} == {part}
 
 
 @pytest.mark.parametrize("method", ["label", "wants"])
@@ -62,7 +62,7 @@ def test_a_job_whose_end_cannot_be_written_is_still_forgotten(monkeypatch):
         while scene.ranks:
             scene.feed(Exited(scene.ranks.pop().pid))
         assert [end.run for end in scene.run(1).of_kind(JobEnd)] == ["b"]
-    assert (scene.detector.jobs, scene.detector.registry.usage) == ({}, {})
+    assert (scene.engine.jobs, scene.engine.registry.usage) == ({}, {})
 
 
 @pytest.mark.parametrize("part", BUGS)

@@ -75,7 +75,7 @@ def test_a_hang_closes_when_its_job_is_killed():
     for rank in scene.ranks:
         scene.feed(Exited(rank.pid))
     assert [alert.state for alert in scene.run(1).alerts] == ["open", "closed"]
-    assert scene.detector.jobs == {}
+    assert scene.engine.jobs == {}
 
 
 def test_a_pid_that_was_in_another_run_before_does_not_keep_a_hang_from_being_found():

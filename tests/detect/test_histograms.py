@@ -83,7 +83,7 @@ def test_an_absurd_count_neither_alerts_nor_spoils_the_baseline(absurd):
         rank.counters = (9e6, 9e6, math.nan, math.nan)
     scene.run(4).ranks[0].counters = (absurd, 9e6, math.nan, math.nan)
     assert scene.run(1).alerts == []
-    (job,) = scene.detector.jobs.values()
+    (job,) = scene.engine.jobs.values()
     filled = np.count_nonzero(job.baseline.rows["weights"][1, FIRST_COUNTER:], axis=1)
     assert filled.tolist() == [1, 1, 0, 0]
 

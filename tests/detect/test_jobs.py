@@ -35,7 +35,7 @@ def test_a_job_ends_once_with_the_sum_of_its_ranks():
     assert (end.finalized, end.faults, end.events, end.events_dropped) == (True, 1, 2 * (21 * 20 + 7), 10)
     assert (end.profile.ranks, end.profile.wall_seconds) == (2, pytest.approx(2.1))
     assert end.profile.calls == {"MPI_Send": CallTotal(2, pytest.approx(2e-6), 16)}
-    assert (scene.detector.jobs, list(scene.detector.wants().threads)) == ({}, [])
+    assert (scene.engine.jobs, scene.engine.threads()) == ({}, [])
 
 
 def test_a_killed_job_still_ends_with_a_profile():
@@ -76,7 +76,7 @@ def test_every_alert_that_opens_closes_once_before_its_job_ends(steps):
             assert not open_ids
         else:
             (open_ids.add if output.state == "open" else open_ids.remove)(output.id)
-    assert (open_ids, scene.detector.jobs, list(scene.detector.wants().threads)) == (set(), {}, [])
+    assert (open_ids, scene.engine.jobs, scene.engine.threads()) == (set(), {}, [])
 
 
 def test_a_rank_that_reports_late_joins_the_same_short_job():
@@ -108,7 +108,7 @@ def test_cumulative_drops_are_counted_once():
     scene, rank = Scene([]), FakeRank(0, 100, 0)
     for dropped in (0, 40, 40, 100):
         scene.feed(rank.send(0, dropped=dropped))
-    assert scene.detector.tally.events_dropped == 100
+    assert scene.engine.tally.events_dropped == 100
 
 
 def test_a_job_that_claims_huge_totals_can_still_be_published():
@@ -140,7 +140,7 @@ def test_shedding_is_counted_and_keeps_the_events_that_show_a_fault(monkeypatch)
     monkeypatch.setattr(engine, "SCORED_EVENTS_A_TICK", 0)
     scene = Scene(proc=False)
     scene.feed(Received(1, 300, batch([(0, 1e-6)] * 50, [reading(49, 5e-5)], run="busy")))
-    assert scene.detector.tally.events_shed == 49
+    assert scene.engine.tally.events_shed == 49
     assert [period(alert) for alert in scene.run(4).hit([1], 1).run(1).closed] == [(4, 5)]
 
 
@@ -155,4 +155,4 @@ def test_a_damaged_batch_spoils_nothing_else(changes):
     scene = Scene().run(0.3)
     scene.feed(Received(uid=666, pid=300, payload=bytes(damaged)))
     assert [(alert.rank, period(alert)) for alert in scene.hit([1], 0.6).run(0.7).closed] == [(1, (0.3, 0.9))]
-    assert scene.detector.tally.batches + scene.detector.tally.rejected["malformed"] == 2 * 16 + 1
+    assert scene.engine.tally.batches + scene.engine.tally.rejected["malformed"] == 2 * 16 + 1

@@ -19,7 +19,7 @@ def trained(scene, labeller=None, contexts=CONTEXTS, counters=()):
     baseline = Baseline()
     baseline.rows_of(contexts)
     application = Application("solver", counters, baseline.learnt(), labeller)
-    scene.detector.model = replace(scene.detector.model, applications={"solver": application})
+    scene.engine.model = replace(scene.engine.model, applications={"solver": application})
     return scene
 
 

@@ -21,7 +21,7 @@ def greedy_batch(run, pid, thread, calls, contexts, sequence=0):
     return Received(GREEDY, pid, batch(contexts=table, calls=names, totals=bytes(calls * TOTAL.itemsize), **identity))
 
 
-def test_one_user_can_make_the_detector_hold_only_so_much_and_others_are_still_watched():
+def test_one_user_can_make_the_engine_hold_only_so_much_and_others_are_still_watched():
     scene = Scene().run(1)
     tracemalloc.start()
     for number in range(1200):
@@ -29,7 +29,7 @@ def test_one_user_can_make_the_detector_hold_only_so_much_and_others_are_still_w
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 128 << 20
-    assert scene.detector.tally.rejected["quota"]
+    assert scene.engine.tally.rejected["quota"]
     assert [(alert.rank, alert.uid) for alert in scene.hit([1], 1).run(1).closed] == [(1, 1000)]
 
 
@@ -44,4 +44,4 @@ def test_what_a_job_held_is_given_back_at_its_end(batches):
         scene.feed(Exited(pid))
     assert len(scene.run(1).of_kind(JobEnd)) == len({run for run, *_ in batches})
     stays = quotas.UserUsage(jobs=1, ranks=1, threads=1, contexts=2, totals=10)
-    assert scene.detector.registry.usage == {GREEDY: stays}
+    assert scene.engine.registry.usage == {GREEDY: stays}

@@ -1,6 +1,6 @@
 """A daemon that sees only part of a real job."""
 
-from rankwatch.detect.engine import Detector
+from rankwatch.detect.engine import Engine
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import Received
 from rankwatch.records.trace import read_trace
@@ -16,9 +16,9 @@ def test_a_rank_is_never_blamed_for_a_victim_that_this_daemon_cannot_see():
     faults = read_truth(RUN).faults
     for visible in (0, 1):
         header, inputs = read_trace(RUN)
-        detector = Detector(header.settings, load_model())
+        engine = Engine(header.settings, load_model())
         seen = (r for r in inputs if not isinstance(r, Received) or decode_batch(r.payload).message.rank == visible)
-        alerts = [out for record in seen for out in detector.feed(record) if isinstance(out, Alert) and out.end]
+        alerts = [out for record in seen for out in engine.feed(record) if isinstance(out, Alert) and out.end]
         own = [fault.pid for fault in faults if fault.rank == visible]
         assert 0 < len(own) < len(faults)
         assert [alert.culprit.pid for alert in alerts] == own

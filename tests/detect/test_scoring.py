@@ -63,11 +63,11 @@ def test_an_amount_is_spread_as_if_each_millisecond_were_booked_alone(first, len
 
 def test_every_event_but_a_victim_is_learnt():
     scene = Scene().run(4).hit([1], 1)
-    (job,) = scene.detector.jobs.values()
+    (job,) = scene.engine.jobs.values()
     assert job.baseline.rows["events"][1:3].tolist() == [2 * 500 - 100, 2 * 500]
 
 
-def test_past_its_budget_the_detector_sheds_short_events_and_still_finds_a_fault(monkeypatch):
+def test_past_its_budget_the_engine_sheds_short_events_and_still_finds_a_fault(monkeypatch):
     monkeypatch.setattr("rankwatch.detect.engine.SCORED_EVENTS_A_TICK", 0)
     scene = Scene(proc=False)
     busy = [(0, 0.0)] * 500 + [(0, 0.1)]
@@ -78,4 +78,4 @@ def test_past_its_budget_the_detector_sheds_short_events_and_still_finds_a_fault
             readings=[reading(500, 0.1, 0.1 * one.lost, 0, one.lost > 0)],
         )
     (alert,) = scene.run(4).hit([1], 1).run(1).closed
-    assert (alert.rank, scene.detector.tally.events_shed) == (1, 2 * 60 * 500)
+    assert (alert.rank, scene.engine.tally.events_shed) == (1, 2 * 60 * 500)

@@ -46,9 +46,9 @@ def test_what_looks_like_a_fault_at_first_does_not_page(habit, findings):
 
 
 def test_a_node_with_part_of_a_deadlock_leaves_the_verdict_to_prometheus():
-    detector = seen_from_the_node_of(0, RUNS / "faults/unpinned")
-    assert [(one.still, one.waiting) for one in detector.jobs.values()] == [(True, True)]
-    assert detector.open_alerts() == []
+    engine = seen_from_the_node_of(0, RUNS / "faults/unpinned")
+    assert [(one.still, one.waiting) for one in engine.jobs.values()] == [(True, True)]
+    assert engine.open_alerts() == []
 
 
 def test_the_rule_names_a_node_that_was_slow_from_the_start():

@@ -18,7 +18,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from rankwatch.detect.engine import Detector, Rejected
+from rankwatch.detect.engine import Engine, Rejected
 from rankwatch.records.inputs import BLOCKED, CONFINED, ROAMING, Exited, Stop, Tick
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.text import describe
@@ -109,7 +109,7 @@ class Node(RuleBasedStateMachine):
         scene.feed(Stop())
         self.each_alert_opens_and_then_closes_once_before_its_job_ends()
         assert not self.open
-        scene.detector, self.closed = Detector(scene.detector.settings, scene.detector.model), set()
+        scene.engine, self.closed = Engine(scene.engine.settings, scene.engine.model), set()
         scene.feed(Tick(ns(self.now), round((UNIX + self.now) * 1e9), scene.own_ns))
 
     @invariant()
@@ -128,7 +128,7 @@ class Node(RuleBasedStateMachine):
                 self.closed.add(output.id)
                 assert output.start <= output.end and output.lost_seconds >= 0, describe(output)
         self.checked = len(self.scene.outputs)
-        assert {alert.id for alert in self.scene.detector.open_alerts()} == self.open.keys()
+        assert {alert.id for alert in self.scene.engine.open_alerts()} == self.open.keys()
 
     def teardown(self):
         """Whatever went before, nothing is left, and a new job's fault gets its one alert."""
@@ -136,7 +136,7 @@ class Node(RuleBasedStateMachine):
         scene.ranks = []
         for pid in range(100, 105):
             scene.feed(Exited(pid))
-        registry = scene.run(0.5).detector.registry
+        registry = scene.run(0.5).engine.registry
         self.each_alert_opens_and_then_closes_once_before_its_job_ends()
         assert not any([self.open, registry.jobs, registry.usage, registry.threads.by_slot, registry.threads.by_id])
         scene.ranks, scene.outputs = [FakeRank(rank, 100 + rank, rank, born=self.now) for rank in range(2)], []

@@ -69,7 +69,7 @@ def batches(_path):
         scene.run(0.2).feed(Exited(1))
         for end in scene.run(0.5).of_kind(JobEnd):
             describe_end(fingerprint(end, codes))
-        if scene.detector.tally.rejected.total() > 2:
+        if scene.engine.tally.rejected.total() > 2:
             raise RankwatchError
 
     return attempt
@@ -108,7 +108,7 @@ def models(path):
         else:
             write(faults, damaged_map(faults["body"], chance))
             scene = Scene()
-            scene.detector.model = load_model(path)
+            scene.engine.model = load_model(path)
             scene.run(0.2).hit([0], 0.8)
 
     examples = CODE_MODELS.load(FIXTURES / "codes-1.rwm").examples[::4]

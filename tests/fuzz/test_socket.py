@@ -10,9 +10,9 @@ import pytest
 from fuzz.test_readers import damage_bytes
 
 from rankwatch.daemon.watcher import Watcher
-from rankwatch.node import procfs
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.settings import DetectionSettings
+from rankwatch.sensors import procfs
 from rankwatch.store.models import load_model
 from rigs.senders import GREETING, READY, connected, frame, ping, raw_peer, whole_job
 
@@ -87,7 +87,7 @@ def fuzz(path, seeds):
         while missing or descriptors() > base_descriptors:
             assert time.monotonic() < deadline, missing
             step()
-        tally = watcher.detector.tally
+        tally = watcher.engine.tally
         print(tally)
         assert tally.rejected["malformed"] > CONNECTIONS
         assert tally.batches > next(numbers), "no damaged stream got as far as a batch"

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from rankwatch.daemon.config import load_config
+from rankwatch.daemon.settings.config import load_config
 from rankwatch.records.errors import RankwatchError
 from rankwatch.report.job import find_job
 from rankwatch.report.job_text import job_text

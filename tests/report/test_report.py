@@ -33,7 +33,7 @@ class RecordedScene(Scene):
 
     def __post_init__(self):
         super().__post_init__()
-        self.writer = TraceWriter(self.folder, self.detector.settings, MODEL.checksum)
+        self.writer = TraceWriter(self.folder, self.engine.settings, MODEL.checksum)
         self.writer.write(Tick(ns(0), UNIX * 10**9, 0))
 
     def feed(self, record):

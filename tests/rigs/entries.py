@@ -1,4 +1,4 @@
-"""Alerts and job ends as the detector makes them."""
+"""Alerts and job ends as the engine makes them."""
 
 from functools import cache
 

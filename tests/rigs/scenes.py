@@ -1,4 +1,4 @@
-"""Made-up inputs for the detector, for cases that must come out exactly."""
+"""Made-up inputs for the engine, for cases that must come out exactly."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import msgpack
 import numpy as np
 
-from rankwatch.detect.engine import Detector
+from rankwatch.detect.engine import Engine
 from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import SAMPLE, CoreTime, Position, Positions, Received, Scan, Suspect, Tick
@@ -125,12 +125,12 @@ class Scene:
 
     def __post_init__(self):
         settings = DetectionSettings(host="n1", proc_sampling=self.proc, **self.settings)
-        self.detector = Detector(settings, Model(SimpleNamespace(type_of=lambda _: ("cpu", 0.9))))
+        self.engine = Engine(settings, Model(SimpleNamespace(type_of=lambda _: ("cpu", 0.9))))
         self.ticks = self.own_ns = 0
-        self.outputs = self.detector.feed(Tick(ns(0), UNIX * 10**9, 0))
+        self.outputs = self.engine.feed(Tick(ns(0), UNIX * 10**9, 0))
 
     def feed(self, record):
-        self.outputs += self.detector.feed(record)
+        self.outputs += self.engine.feed(record)
 
     def run(self, seconds):
         for _ in range(round(seconds * 10)):
@@ -138,7 +138,7 @@ class Scene:
             for rank in self.ranks:
                 if not (rank.silent or rank.starved):
                     self.feed(rank.send(start))
-            if cpus := self.detector.wants().contended_cpus:
+            if cpus := self.engine.wants().contended_cpus:
                 cores = [CoreTime(cpu, 0.1 - 0.1 * self.unused_share, 0, 0, 0.1 * self.unused_share) for cpu in cpus]
                 self.feed(Scan(ns(start), ns(start + 0.1), cores, [s for s in self.suspects if s.cpu in cpus]))
             if self.ticks % 10 == 0:

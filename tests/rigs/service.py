@@ -12,7 +12,7 @@ import msgpack
 import zmq
 from prometheus_client.parser import text_string_to_metric_families
 
-from rankwatch.lab.native import SHIM, native_path
+from rankwatch.launch.native import SHIM, native_path
 from rigs.mpi import job_environment
 
 ROOT = Path(__file__).parents[2]

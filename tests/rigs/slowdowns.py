@@ -12,14 +12,14 @@ from pathlib import Path
 
 import yaml
 
-from rankwatch.daemon.job_metrics import longest_regions
-from rankwatch.detect.engine import Detector
-from rankwatch.lab.faults import injector_command
-from rankwatch.lab.private import private_daemon
-from rankwatch.node import procfs
+from rankwatch.campaign.faults import injector_command
+from rankwatch.daemon.metrics.jobs import longest_regions
+from rankwatch.detect.engine import Engine
+from rankwatch.launch.private import private_daemon
 from rankwatch.records.inputs import Exited, Received, Stop
 from rankwatch.records.trace import read_trace
 from rankwatch.records.wire import decode_batch
+from rankwatch.sensors import procfs
 from rankwatch.store.models import load_model
 from rankwatch.training.matching import reports_of
 from rankwatch.training.replay import Replay
@@ -132,12 +132,12 @@ def staged(command, record, hindrance, settle_seconds):
     environment = job_environment(LD_PRELOAD=hindrance, HINDRANCE_FOLDER=hindrance.parent)
     with private_daemon(load_model(), record) as daemon, (hindrance.parent / "output").open("w") as output:
         job = daemon.launch(list(map(str, command)), environment, output)
-        jobs, following = daemon.watcher.detector.jobs, threading.Thread(target=lambda: list(daemon.follow(job)))
+        jobs, following = daemon.watcher.engine.jobs, threading.Thread(target=lambda: list(daemon.follow(job)))
         following.start()
         stage = Stage(hindrance.parent, {})
         try:
             wait_until(lambda: any(len(one.ranks) == one.size for one in list(jobs.values())), 30)
-            stage.pids = {rank.rank: rank.pid for rank in daemon.watcher.detector.ranks()}
+            stage.pids = {rank.rank: rank.pid for rank in daemon.watcher.engine.ranks()}
             time.sleep(settle_seconds)
             yield stage
         finally:
@@ -166,23 +166,23 @@ def _answers(alert, expected):
 
 
 def seen_from_the_node_of(rank, record):
-    """The detector, as it was just before the job ended, had it heard only this rank."""
+    """The engine, as it was just before the job ended, had it heard only this rank."""
     header, inputs = read_trace(record)
-    detector = Detector(header.settings, load_model())
+    engine = Engine(header.settings, load_model())
     for one in inputs:
         if isinstance(one, Exited | Stop):
             break
         if not isinstance(one, Received) or decode_batch(one.payload).message.rank == rank:
-            detector.feed(one)
-    return detector
+            engine.feed(one)
+    return engine
 
 
 def rule_names_the_slow_node(record):
     """And not the other. Each rank stands for a node, whose last metrics promtool gives to the shipped rule."""
     (expected,), series = json.loads((record / EXPECTED).read_text()), []
     for rank in (0, 1):
-        detector = seen_from_the_node_of(rank, record)
-        for region, seconds in longest_regions(*detector.jobs.values(), detector.signals).items():
+        engine = seen_from_the_node_of(rank, record)
+        for region, seconds in longest_regions(*engine.jobs.values(), engine.signals).items():
             name = f'rankwatch_region_seconds{{instance="n{rank}",job_id="7",region="{region}"}}'
             series.append({"series": name, "values": f"{seconds:.12f}x15"})
     named = {"labels": f'{{instance="n{expected["alert"]["rank"]}"}}', "value": 1}

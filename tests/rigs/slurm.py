@@ -13,8 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from rankwatch.lab.faults import injector_command
-from rankwatch.lab.native import SHIM, native_path
+from rankwatch.campaign.faults import injector_command
+from rankwatch.launch.native import SHIM, native_path
 from rankwatch.records.profile import JobEnd
 from rankwatch.store.job_folder import read_entries
 from rigs.service import RANKWATCH, ROOT, Daemon, rankwatch, wait_until

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rankwatch.lab.toolchain import SOLVER_SOURCE
+from rankwatch.launch.toolchain import SOLVER_SOURCE
 from rigs.mpi import OPEN_MPI
 
 

@@ -18,8 +18,8 @@ from pathlib import Path
 import pytest
 
 from rankwatch.boundary import STRICT
-from rankwatch.daemon.repairs import Repairs
-from rankwatch.daemon.state_folder import StateFolder
+from rankwatch.daemon.upkeep.repairs import Repairs
+from rankwatch.daemon.upkeep.state_folder import StateFolder
 from rankwatch.records.errors import RankwatchError
 from rankwatch.store.history import History
 from rankwatch.store.status_file import read_status, status_path

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import sysv_ipc
 
-from rankwatch.node import procfs
-from rankwatch.node.beacons import read_positions
+from rankwatch.sensors import procfs
+from rankwatch.sensors.beacons import read_positions
 from rigs.jobs import background
 from rigs.mpi import OPEN_MPI
 from rigs.service import RANKWATCH, preloading, rankwatch, running_daemon, wait_until

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rankwatch.node import procfs
 from rankwatch.records.wire import CONTEXT
+from rankwatch.sensors import procfs
 from rigs.jobs import background, blames, fault_on, two_jobs
 from rigs.mpi import MPICH, job_environment
 from rigs.senders import as_user, connected, frame, is_closed, live_batch, raw_peer, send_job, whole_job

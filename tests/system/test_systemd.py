@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from rankwatch.lab.native import INJECTOR, SHIM, native_path
+from rankwatch.launch.native import INJECTOR, SHIM, native_path
 from rankwatch.store.code_models import CODE_MODELS
 from rankwatch.store.models import load_model
 from rankwatch.training.codes.fitting import fit_codes
@@ -28,7 +28,7 @@ PYTHON = [
 PROBE = """
 import sys, time
 from pathlib import Path
-from rankwatch.node.helper import PrivateReader, answers
+from rankwatch.sensors.helper import PrivateReader, answers
 socket, pid = Path("/run/rankwatch-helper.sock"), int(sys.argv[1])
 print(answers(socket))
 reader = PrivateReader(socket)

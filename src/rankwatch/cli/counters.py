@@ -30,9 +30,9 @@ def run(options: Namespace) -> None:
 
     import msgspec
 
-    from rankwatch.lab.counter_experiment import run_experiment
-    from rankwatch.lab.counter_survey import survey_node
-    from rankwatch.lab.counter_text import describe_outcome, describe_survey
+    from rankwatch.campaign.counters.experiment import run_experiment
+    from rankwatch.campaign.counters.survey import survey_node
+    from rankwatch.campaign.counters.text import describe_outcome, describe_survey
 
     survey = survey_node()
     document, lines = msgspec.to_builtins(survey), describe_survey(survey)

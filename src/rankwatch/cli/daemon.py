@@ -16,7 +16,7 @@ from rankwatch.cli.parsing import Parser
 from rankwatch.records import defaults
 
 if TYPE_CHECKING:
-    from rankwatch.daemon.config import Config
+    from rankwatch.daemon.settings.config import Config
 
 _KEYS = ("socket", "publish", "metrics", "state", "model", "code_model", "method", "proc_sampling")
 
@@ -34,11 +34,11 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from rankwatch.daemon.config import load_config
     from rankwatch.daemon.first_start import compile_kernels
-    from rankwatch.daemon.logs import configure_logs
-    from rankwatch.daemon.repairs import Repairs
-    from rankwatch.daemon.state_folder import StateFolder
+    from rankwatch.daemon.settings.config import load_config
+    from rankwatch.daemon.upkeep.logs import configure_logs
+    from rankwatch.daemon.upkeep.repairs import Repairs
+    from rankwatch.daemon.upkeep.state_folder import StateFolder
 
     given = {key: value for key in _KEYS if (value := getattr(options, key)) is not None}
     flags = {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
@@ -63,7 +63,7 @@ def run(options: Namespace) -> None:
 
 def _check(config: "Config") -> None:
     os.environ["NUMBA_DISABLE_JIT"] = "1"  # or loading a model would make a folder for compiled kernels
-    from rankwatch.daemon.checking import check
+    from rankwatch.daemon.settings.checking import check
     from rankwatch.records.text import printable
 
     for note in list(check(config)):

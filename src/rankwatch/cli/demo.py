@@ -16,6 +16,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from rankwatch.lab.demo import run_demo
+    from rankwatch.campaign.demo import run_demo
 
     return 0 if run_demo(options.mpirun, options.fault, options.environment) else 1

@@ -19,7 +19,7 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace) -> int:
     import msgspec
 
-    from rankwatch.lab.doctor import examine
+    from rankwatch.doctor.checks import examine
 
     findings = list(examine(*daemon_config(options), options.environment, options.mpi))
     for finding in findings:

@@ -1,5 +1,5 @@
 """Replays the runs that `campaign` recorded, and scores the alerts against their truth.
-A fault is found if one alert has its rank and type, and a period that overlaps it and is at most twice as long.
+A fault is found if one alert has its rank and type, and an interval that overlaps it and is at most twice as long.
 
 example:
   rankwatch evaluate runs/

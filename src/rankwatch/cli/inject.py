@@ -7,9 +7,9 @@ example:
 import os
 from argparse import Namespace
 
+from rankwatch.campaign import faults
 from rankwatch.cli.parsing import Parser, count, fault_name, seconds
 from rankwatch.cli.streams import check_stdout
-from rankwatch.lab import faults
 from rankwatch.records.errors import UsageError
 
 

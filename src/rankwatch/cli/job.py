@@ -20,7 +20,7 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace) -> int:
     import msgspec
 
-    from rankwatch.daemon.config import load_config
+    from rankwatch.daemon.settings.config import load_config
     from rankwatch.report.job import find_job
     from rankwatch.report.job_text import job_text
 

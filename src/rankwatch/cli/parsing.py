@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rankwatch.lab import faults
+from rankwatch.campaign import faults
 from rankwatch.records import defaults
 from rankwatch.records.errors import UsageError
 
@@ -56,7 +56,7 @@ class Parser(argparse.ArgumentParser):
             dest="proc_sampling",
             action="store_false",
             default=None,
-            help="do not sample /proc: the events alone give the rank and the period, but no culprit",
+            help="do not sample /proc: the events alone give the rank and the interval, but no culprit",
         )
 
     def add_recipe(self) -> None:

@@ -21,7 +21,7 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace) -> None:
     import msgspec
 
-    from rankwatch.node.symbols import told
+    from rankwatch.report.symbols import told
     from rankwatch.store.models import load_model
     from rankwatch.training.replay import Replay
 

@@ -24,8 +24,8 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> int:
     command = job_command(options)
-    from rankwatch.daemon.logs import configure_logs
-    from rankwatch.lab.run import run_job
+    from rankwatch.daemon.upkeep.logs import configure_logs
+    from rankwatch.launch.run import run_job
     from rankwatch.store.code_models import CODE_MODELS
     from rankwatch.store.models import FAULT_MODELS, load_model
 
@@ -46,7 +46,7 @@ def run(options: Namespace) -> int:
 
 
 def _check_files(options: Namespace, command: list[str], models: list[Path]) -> None:
-    from rankwatch.lab.private import job_files, missing_folders
+    from rankwatch.launch.private import job_files, missing_folders
     from rankwatch.records.outputs import check_apart, check_outputs
     from rankwatch.records.trace import TRACE_NAME
 

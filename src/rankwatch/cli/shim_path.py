@@ -7,7 +7,7 @@ example:
 from argparse import Namespace
 
 from rankwatch.cli.parsing import Parser
-from rankwatch.lab.native import SHIM, native_path
+from rankwatch.launch.native import SHIM, native_path
 
 
 def add_arguments(parser: Parser) -> None:

@@ -16,7 +16,7 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace) -> None:
     import msgspec
 
-    from rankwatch.daemon.config import load_config
+    from rankwatch.daemon.settings.config import load_config
     from rankwatch.report.status import status_text
     from rankwatch.store.status_file import read_status
 

@@ -29,7 +29,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> None:
     from rankwatch.client import Alert, Notice, follow
-    from rankwatch.node.symbols import told
+    from rankwatch.report.symbols import told
 
     endpoints = (options.connect or []) + (_read_endpoints(options.endpoints) if options.endpoints else [])
     events = follow(endpoints or [defaults.PUBLISH], server_key=options.server_key, key=options.key)

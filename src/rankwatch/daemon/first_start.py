@@ -12,7 +12,7 @@ def compile_kernels() -> None:
     sys.modules["scipy"] = None  # type: ignore[assignment]  # numba would load it, at 15 MiB, for linear algebra
     from rankwatch.detect.kernels import any_newly_cached
     from rankwatch.detect.warm_up import warm_up
-    from rankwatch.node.tlb import evict_translations
+    from rankwatch.sensors.tlb import evict_translations
     from rankwatch.store.models import load_model
 
     restarts = len(os.environ.pop(_RESTARTS, ""))

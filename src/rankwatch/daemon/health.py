@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from rankwatch.daemon.background import Background
-from rankwatch.daemon.logs import LogStream
-from rankwatch.daemon.reconfiguring import Reconfiguring
-from rankwatch.daemon.reloading import ModelFile
-from rankwatch.daemon.repairs import Repairs
+from rankwatch.daemon.settings.model_file import ModelFile
+from rankwatch.daemon.settings.reconfiguring import Reconfiguring
+from rankwatch.daemon.upkeep.background import Background
+from rankwatch.daemon.upkeep.logs import LogStream
+from rankwatch.daemon.upkeep.repairs import Repairs
 from rankwatch.daemon.watcher import Watcher
 
 
@@ -37,7 +37,7 @@ class Health:
 
     def problems(self) -> dict[str, str]:
         waiting = ", ".join(self.config.needing_restart)
-        errors = sum(self.watcher.detector.boundary.errors.values())
+        errors = sum(self.watcher.engine.boundary.errors.values())
         by_part = {
             "config": self.config.refusal or (waiting and f"a restart is needed for {waiting}"),
             "socket": self.watcher.socket_problem,

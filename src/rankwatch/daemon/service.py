@@ -1,4 +1,4 @@
-"""The node service: ticks until it is told to stop, and passes on what the detector says."""
+"""The node service: ticks until it is told to stop, and passes on what the engine says."""
 
 import gc
 import signal
@@ -16,25 +16,21 @@ from typing import Any
 import structlog
 
 from rankwatch.boundary import Part
-from rankwatch.daemon import sd_notify
-from rankwatch.daemon.background import Background
-from rankwatch.daemon.config import Config
-from rankwatch.daemon.earlier_faults import EarlierFaults
-from rankwatch.daemon.fingerprinting import Fingerprinting
 from rankwatch.daemon.health import Health
 from rankwatch.daemon.ingest import raise_descriptor_limit
-from rankwatch.daemon.ipm_folder import IpmFolder
-from rankwatch.daemon.job_metrics import JobMetrics
-from rankwatch.daemon.logs import LogStream
+from rankwatch.daemon.job_ends.earlier_faults import EarlierFaults
+from rankwatch.daemon.job_ends.fingerprinting import Fingerprinting
+from rankwatch.daemon.job_ends.ipm_folder import IpmFolder
+from rankwatch.daemon.job_ends.unwatched import UnwatchedJobs
 from rankwatch.daemon.metrics.codes import CodeMetrics
 from rankwatch.daemon.metrics.detection import DetectionMetrics
 from rankwatch.daemon.metrics.health import HealthMetrics
+from rankwatch.daemon.metrics.jobs import JobMetrics
 from rankwatch.daemon.metrics.server import MetricsServer, Source
-from rankwatch.daemon.ports import Port
-from rankwatch.daemon.publisher import Publisher
-from rankwatch.daemon.reconfiguring import Reconfiguring
-from rankwatch.daemon.reloading import ModelFile
-from rankwatch.daemon.repairs import Repairs
+from rankwatch.daemon.publishing.publisher import Publisher
+from rankwatch.daemon.settings.config import Config
+from rankwatch.daemon.settings.model_file import ModelFile
+from rankwatch.daemon.settings.reconfiguring import Reconfiguring
 from rankwatch.daemon.sinks.dispatch import Dispatch
 from rankwatch.daemon.sinks.history import HistorySink
 from rankwatch.daemon.sinks.job_folder import JobFolderSink
@@ -44,9 +40,13 @@ from rankwatch.daemon.sinks.recent import RecentSink
 from rankwatch.daemon.sinks.sink import Beat, Sink
 from rankwatch.daemon.sinks.subscribers import SubscriberSink
 from rankwatch.daemon.sinks.trace_samples import TraceSamples
-from rankwatch.daemon.state_folder import StateFolder
 from rankwatch.daemon.status_writer import StatusWriter
-from rankwatch.daemon.unwatched import UnwatchedJobs
+from rankwatch.daemon.upkeep import sd_notify
+from rankwatch.daemon.upkeep.background import Background
+from rankwatch.daemon.upkeep.logs import LogStream
+from rankwatch.daemon.upkeep.ports import Port
+from rankwatch.daemon.upkeep.repairs import Repairs
+from rankwatch.daemon.upkeep.state_folder import StateFolder
 from rankwatch.daemon.users import UserNames, policy_of
 from rankwatch.daemon.watcher import TICK_NS, Watcher
 from rankwatch.records.heartbeat import HEARTBEAT_SECONDS
@@ -91,8 +91,8 @@ class _Service:
         self._codes = keep(ModelFile(config.code_model, CODE_MODELS.load, self._escaped.append))
         socket, helper = Path(config.socket), Path(config.helper_socket)
         self._watcher: Watcher = keep(Watcher(socket, config.detection(), self._model.current(), helper=helper))
-        self._detector = self._watcher.detector
-        self._boundary = boundary = self._detector.boundary
+        self._engine = self._watcher.engine
+        self._boundary = boundary = self._engine.boundary
         patient = sd_notify.is_service()  # by hand, a port that is in use is more likely a slip
         self._publishing: Port[Publisher] = Port(
             "subscribers", lambda: keep(Publisher(config.publish, *config.curve_paths())), patient
@@ -106,7 +106,7 @@ class _Service:
             setup.log,
             setup.repairs,
         )
-        self._metrics = MetricsSink(DetectionMetrics(self._detector), CodeMetrics(), JobMetrics(self._detector))
+        self._metrics = MetricsSink(DetectionMetrics(self._engine), CodeMetrics(), JobMetrics(self._engine))
         self._metrics.codes.model = self._codes.current()
         self._open_sinks(setup, keep)
         self._open_sensors(setup, keep)
@@ -127,9 +127,7 @@ class _Service:
         )
         self._health.others |= {"subscribers": self._publishing, "metrics": self._serving}
         self._status: StatusWriter = keep(
-            StatusWriter(
-                config, self._addresses, self._detector, self._health, self._users, self._recent, self._earlier
-            )
+            StatusWriter(config, self._addresses, self._engine, self._health, self._users, self._recent, self._earlier)
         )
 
     def _open_sinks(self, setup: Setup, keep: Callable[[Any], Any]) -> None:
@@ -141,7 +139,7 @@ class _Service:
         if config.job_folder:
             storing.append(JobFolderSink(Path(config.job_folder), config.host, boundary, repairs))
         if config.trace_folder:
-            storing.append(samples := TraceSamples(Path(config.trace_folder), config, self._detector, repairs))
+            storing.append(samples := TraceSamples(Path(config.trace_folder), config, self._engine, repairs))
             self._watcher.on_input = samples.take
         self._stores += [keep(sink).store for sink in storing]
         past = self._history.past if self._history else Past()
@@ -178,7 +176,7 @@ class _Service:
         self._do(Part.SINK, self._status.write)
         publish, metrics = self._addresses()
         addresses = {"socket": self._config.socket, "publish": publish, "metrics": metrics}
-        log.info("ready", **addresses, model=self._detector.model.checksum)
+        log.info("ready", **addresses, model=self._engine.model.checksum)
         sd_notify.notify("READY=1")
         began = next_beat = time.monotonic()
         while not (stop := self._take_signals()):
@@ -219,7 +217,7 @@ class _Service:
         return None
 
     def _turn(self, idle_seconds: float) -> None:
-        jobs_seen, outputs = self._detector.jobs_seen, []
+        jobs_seen, outputs = self._engine.jobs_seen, []
         try:
             self._watcher.rest(0.05 if time.monotonic() < self._brisk_until else idle_seconds, self._alarm.fileno())
             self._do(Part.SENSOR, self._reload)
@@ -234,19 +232,19 @@ class _Service:
                     self._unwatched.heard(end.uid, end.job_id)
         if self._ipm:
             self._do(Part.SENSOR, self._take_ipm_logs)
-        if outputs or jobs_seen != self._detector.jobs_seen:
+        if outputs or jobs_seen != self._engine.jobs_seen:
             self._do(Part.SINK, self._status.write)
         while self._escaped:
             if isinstance(escaped := self._escaped.popleft(), Exception):
                 self._boundary.contain(escaped, Part.SENSOR, "thread")
 
     def _reload(self) -> None:
-        self._detector.model, self._metrics.codes.model = self._model.current(), self._codes.current()
+        self._engine.model, self._metrics.codes.model = self._model.current(), self._codes.current()
         for config, policy in self._health.config.collect():
             self._fingerprinting.policy = policy
             if self._history:
                 self._history.config = config
-            self._detector.reconfigure(config.detection())
+            self._engine.reconfigure(config.detection())
             log.info("config_reloaded", needing_restart=self._health.config.needing_restart)
 
     def _take_ipm_logs(self) -> None:
@@ -267,10 +265,10 @@ class _Service:
         sd_notify.notify("WATCHDOG=1")
 
     def _send_beat(self) -> None:
-        self._send([Beat(len(self._detector.jobs), self._detector.open_alerts())])
+        self._send([Beat(len(self._engine.jobs), self._engine.open_alerts())])
 
     def _find_unwatched(self) -> None:
-        for job in self._detector.jobs.values():
+        for job in self._engine.jobs.values():
             self._unwatched.heard(job.uid, job.job_id)
         self._send(self._unwatched.collect())
 

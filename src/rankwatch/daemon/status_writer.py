@@ -8,12 +8,12 @@ from pathlib import Path
 
 import structlog
 
-from rankwatch.daemon.config import Config
-from rankwatch.daemon.earlier_faults import EarlierFaults
 from rankwatch.daemon.health import Health
+from rankwatch.daemon.job_ends.earlier_faults import EarlierFaults
+from rankwatch.daemon.settings.config import Config
 from rankwatch.daemon.sinks.recent import RecentSink
 from rankwatch.daemon.users import UserNames
-from rankwatch.detect.engine import Detector
+from rankwatch.detect.engine import Engine
 from rankwatch.detect.state.jobs import Job
 from rankwatch.records.status import RunningJob, Status
 from rankwatch.records.text import printable
@@ -26,7 +26,7 @@ log = structlog.get_logger()
 class StatusWriter:
     config: Config
     addresses: Callable[[], tuple[str, str]]  # for subscribers, and of the metrics
-    detector: Detector
+    engine: Engine
     health: Health
     users: UserNames
     recent: RecentSink
@@ -56,8 +56,8 @@ class StatusWriter:
             problems={part: printable(text) for part, text in (repairs | problems).items()},
             repaired=tuple(part for part in repairs if part not in problems),
             locked=True,
-            jobs=list(map(self._running, self.detector.jobs.values())),
-            open_alerts=list(map(self.users.with_user, self.detector.open_alerts())),
+            jobs=list(map(self._running, self.engine.jobs.values())),
+            open_alerts=list(map(self.users.with_user, self.engine.open_alerts())),
             recent_alerts=list(self.recent.alerts),
             recent_ends=list(self.recent.ends),
         )

@@ -10,9 +10,9 @@ import structlog
 from msgspec.structs import replace
 
 from rankwatch.boundary import Boundary
-from rankwatch.daemon.background import Background
-from rankwatch.daemon.config import Config
+from rankwatch.daemon.settings.config import Config
 from rankwatch.daemon.sinks.sink import Beat, Message
+from rankwatch.daemon.upkeep.background import Background
 from rankwatch.fingerprint.policy import Policy
 from rankwatch.records.alert import Alert
 from rankwatch.records.profile import JobEnd

@@ -32,6 +32,8 @@ from rankwatch.records.wire import MAX_BATCH_BYTES, Batch, MalformedBatchError, 
 
 SCORED_EVENTS_A_TICK = 500_000  # for each whole core of budget; it leaves half the budget for taking the rest in
 
+_SILENT_NS = 350_000_000  # a rank that calls MPI sends every 200 ms
+
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
@@ -71,7 +73,7 @@ def all_finders() -> list[type[Finder]]:
     return [one for one in classes if issubclass(one, Finder) and not inspect.isabstract(one)]
 
 
-class Detector:
+class Engine:
     def __init__(self, settings: DetectionSettings, model: Model, boundary: Boundary | None = None) -> None:
         """With a boundary, an error in one batch, finder or job costs only that one. Without, it is raised."""
         self.model = model  # may be replaced at any time
@@ -86,7 +88,7 @@ class Detector:
         self._finders = {finder.__name__: finder(self._node) for finder in all_finders()}
         self._stages: dict[Job, _Stages] = {}
         self._scans: deque[Scan] = deque(maxlen=32)
-        self._callers: tuple[int, Requests] = (0, NOTHING)
+        self._callers: tuple[int, list[tuple[int, int]]] = (0, [])
         self._unread_scores = np.zeros(MAX_BATCH_BYTES // SCORE.itemsize, SCORE)
         self._events_this_tick = 0
 
@@ -127,12 +129,16 @@ class Detector:
         for stages in self._stages.values():
             stages.alerts.settings = settings
 
-    def wants(self) -> Requests:
+    def threads(self) -> list[tuple[int, int]]:
+        """The pid and tid of each thread that the next tick should sample."""
         threads = self.registry.threads
         if self._callers[0] != threads.changes:
-            callers = [key for key, thread in threads.by_id.items() if thread.number is not None]
-            self._callers = threads.changes, Requests(threads=callers)
-        wanted = self._callers[1]
+            self._callers = threads.changes, [key for key, one in threads.by_id.items() if one.number is not None]
+        return self._callers[1]
+
+    def wants(self) -> Requests:
+        ranks, silent_ns = list(self.ranks()), self._node.tick.now_ns - _SILENT_NS
+        wanted = Requests([rank.pid for rank in ranks], [rank.pid for rank in ranks if rank.heard_ns < silent_ns])
         for name, finder in self._finders.items() if self.jobs else ():
             try:
                 if (more := finder.wants()) is not NOTHING:

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from rankwatch.detect import clustering
-from rankwatch.detect.engine import Detector
+from rankwatch.detect.engine import Engine
 from rankwatch.detect.model import Model
 from rankwatch.detect.signals.region_time import COMPARISON_NS
 from rankwatch.records.inputs import Received, Tick
@@ -15,16 +15,16 @@ from rankwatch.records.wire import WIRE_VERSION, Message
 
 
 def warm_up(model: Model, after_half: Callable[[], None] = lambda: None) -> None:
-    """Feeds a scratch detector an empty batch, which reaches every kernel with its real argument types."""
+    """Feeds a scratch engine an empty batch, which reaches every kernel with its real argument types."""
     empty = Message(
         version=WIRE_VERSION, run="", job_id="", launcher=0, program="", rank=0, size=1, pid=1, tid=1, thread=0, cpu=0,
         sequence=0, init_ns=0, start_ns=0, end_ns=0, folded=0, dropped=0, last=False, finalized=False, calls="",
         modules=[], counters=[], totals=b"", contexts=b"", events=b"", readings=b"",
     )  # fmt: skip
-    detector = Detector(DetectionSettings(host="warm-up"), model)
-    detector.feed(Received(uid=0, pid=1, payload=msgspec.msgpack.encode(empty)))
+    engine = Engine(DetectionSettings(host="warm-up"), model)
+    engine.feed(Received(uid=0, pid=1, payload=msgspec.msgpack.encode(empty)))
     after_half()
-    detector.feed(Tick(now_ns=COMPARISON_NS, unix_ns=1, own_cpu_ns=0))
+    engine.feed(Tick(now_ns=COMPARISON_NS, unix_ns=1, own_cpu_ns=0))
     interval = np.zeros(1, clustering.INTERVAL)[0]
     clustering.add_label(interval, 0.0, 0.0, 0.0)
     clustering.close(interval)

@@ -1,7 +1,7 @@
 """What a finder says of a job, and what it asks the sensors for."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 from rankwatch.records.alert import Region
@@ -52,11 +52,12 @@ class Finding:
 class Requests:
     """What the sensors should look at."""
 
-    threads: Sequence[tuple[int, int]] = ()  # the pid and tid of each that should be sampled
+    ranks: Sequence[int] = ()  # the pids of all that are inside MPI
+    silent_ranks: Sequence[int] = ()  # of those, the ones that may have gone
     beacons: Sequence[tuple[int, int]] = ()  # the pid and beacon of each rank whose position should be read
     contended_cpus: frozenset[int] = frozenset()  # to be scanned for a culprit
+    slow_cpus: frozenset[int] = frozenset()  # whose hardware should be read
 
     def __or__(self, other: "Requests") -> "Requests":
-        return Requests(
-            self.threads or other.threads, [*self.beacons, *other.beacons], self.contended_cpus | other.contended_cpus
-        )
+        """No two finders ask for the same kind of thing."""
+        return replace(self, **{one.name: value for one in fields(other) if (value := getattr(other, one.name))})

@@ -120,6 +120,32 @@ class Positions(Struct, frozen=True, tag="places"):
     ranks: list[Position]
 
 
+class CoreState(Struct, frozen=True, omit_defaults=True):
+    """What the node says of one CPU over an interval. What it does not say is None. Shares are of the interval."""
+
+    cpu: _Cpu
+    siblings: tuple[int, ...] = ()  # the other hardware threads of its core
+    sibling_busy_share: float | None = None  # of the busiest of those
+    frequency_share: float | None = None  # its clock, over the highest that it is rated to hold
+    throttles: int | None = None  # times that it, or its package, was too hot or drew too much
+    interrupts_a_second: float | None = None
+    main_interrupt: str | None = None  # the name of the commonest kind
+    interrupt_share: float | None = None  # hard and soft
+    steal_share: float | None = None
+
+
+class Hardware(Struct, frozen=True, tag="hardware", omit_defaults=True):
+    """The node's own evidence, read only while a rank seems slow."""
+
+    start_ns: _Nanoseconds
+    end_ns: _Nanoseconds
+    cores: list[CoreState]
+    busy_cpus: list[int] = []  # all of the node's that were busy for over half of the interval
+    memory_pressure_share: float | None = None  # in which some task waited for memory
+    power_share: float | None = None  # RAPL: the most that a package drew, over its long-term limit
+    corrected_errors: int | None = None  # EDAC
+
+
 class Exited(Struct, frozen=True, tag="exited"):
     pid: int
 
@@ -128,4 +154,4 @@ class Stop(Struct, frozen=True, tag="stop"):
     """The daemon is leaving: open alerts close."""
 
 
-Input = Received | Tick | Scan | Positions | Exited | Stop
+Input = Received | Tick | Scan | Positions | Hardware | Exited | Stop

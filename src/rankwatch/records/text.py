@@ -85,12 +85,12 @@ def describe(alert: Alert) -> str:
     moment = alert.end or alert.start
     when = f"{clock_time(moment)}.{int(moment % 1 * 10)}"
     within = "of" if len(alert.ranks) == 1 else "between them in"
-    period = "so far" if alert.end is None else f"{within} {alert.end - alert.start:.2f} s"
-    taker = rule_of(alert.evidence.finding if alert.evidence else None).lost_to
+    length = "so far" if alert.end is None else f"{within} {alert.end - alert.start:.2f} s"
+    lost_to = rule_of(alert.evidence.finding if alert.evidence else None).lost_to
     if culprit := alert.culprit:
-        taker = f"{_CAUSE_PHRASES.get(alert.cause, '')}{culprit.comm} (pid {culprit.pid}, uid {culprit.uid})"
+        lost_to = f"{_CAUSE_PHRASES.get(alert.cause, '')}{culprit.comm} (pid {culprit.pid}, uid {culprit.uid})"
     kind = alert.cause if alert.type == FaultType.UNKNOWN and alert.cause in (Cause.QUOTA, Cause.IO) else alert.type
     return printable(
         f"{when} {alert.state} [{alert.severity}] {kind} fault on {alert.host}, job {alert.job_id}: "
-        f"{ranks_words(alert.ranks)} lost {alert.lost_seconds:.2f} s {period} to {taker}"
+        f"{ranks_words(alert.ranks)} lost {alert.lost_seconds:.2f} s {length} to {lost_to}"
     )

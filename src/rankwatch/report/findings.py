@@ -68,7 +68,7 @@ class _Gatherer:
     def __init__(self, run: Path, model: Model) -> None:
         # The paper's method gives no score to draw.
         self._replay = Replay(run, model, method="default")
-        self._replay.detector.on_scored = self._take
+        self._replay.engine.on_scored = self._take
         self._jobs: dict[Job, JobFindings] = {}
         header, folder = self._replay.header, run if run.is_dir() else run.parent
         self._findings = Findings(folder.resolve().name, header.settings.host, None)
@@ -81,7 +81,7 @@ class _Gatherer:
             self._findings.caveats.append("this run was recorded with another model or method, so alerts may differ")
 
     def gather(self) -> Findings:
-        findings, tally = self._findings, self._replay.detector.tally
+        findings, tally = self._findings, self._replay.engine.tally
         reports = reports_of(self._messages(), self._replay.ancestors)
         findings.reports = sorted(reports, key=lambda report: report.alert.start)
         self._leave_out_least_hit(list(self._jobs))
@@ -114,7 +114,7 @@ class _Gatherer:
     def _take(self, job: Job, batch: Batch, scores: NDArray[Any]) -> None:
         message, clock = batch.message, self._replay.clock
         if job not in self._jobs:
-            running = set(self._replay.detector.jobs.values())
+            running = set(self._replay.engine.jobs.values())
             self._leave_out_least_hit([other for other in self._jobs if other not in running])
             start = (message.init_ns + clock.unix_ns - clock.now_ns) * 1e-9
             self._jobs[job] = JobFindings(job, start, Timeline(message.init_ns))

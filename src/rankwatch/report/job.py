@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rankwatch.daemon.config import Config
+from rankwatch.daemon.settings.config import Config
 from rankwatch.records import defaults
 from rankwatch.records.alert import Alert
 from rankwatch.records.entries import Entry, identity

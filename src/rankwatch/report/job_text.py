@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from rankwatch.node.symbols import told
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd, add_calls
 from rankwatch.records.text import clock_time, counted, duration, printable
 from rankwatch.records.unwatched import REASONS
 from rankwatch.report.job import JobStory
+from rankwatch.report.symbols import told
 
 _LISTED = 10
 

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rankwatch.node.symbols import explained
 from rankwatch.records.text import printable, rank_ranges
 from rankwatch.report import picture
 from rankwatch.report.findings import Findings, JobFindings
+from rankwatch.report.symbols import explained
 from rankwatch.training.matching import Outcome, Report, match
 
 MAX_ROWS = 100

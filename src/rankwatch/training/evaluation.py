@@ -42,7 +42,7 @@ def judge_run(run: Path, model: Model, allow_cut: bool = False, **changes: Any) 
     if by_paper and not (application and application.event_labels):
         raise RankwatchError(f"the paper's method needs training on {truth.application}; run `rankwatch refresh` on it")
     replay = Replay(run, model, **asdict(DetectionSettings(host=read_trace(run)[0].settings.host)) | changes)
-    replay.detector.on_window = labels.append
+    replay.engine.on_window = labels.append
     faults, messages = truth.faults, list[tuple[float, Alert]]()
     try:
         messages.extend(replay)
@@ -58,7 +58,7 @@ def judge_run(run: Path, model: Model, allow_cut: bool = False, **changes: Any) 
 
 
 def _count_windows(labels: list[WindowLabel], faults: list[Injection], replay: Replay) -> WindowCounts:
-    seconds, offset = replay.detector.settings.window_seconds, (replay.clock.unix_ns - replay.clock.now_ns) * 1e-9
+    seconds, offset = replay.engine.settings.window_seconds, (replay.clock.unix_ns - replay.clock.now_ns) * 1e-9
     truth = {
         window: (fault.rank, fault.type)
         for fault in faults

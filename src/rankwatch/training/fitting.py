@@ -87,6 +87,6 @@ def _study(run: Path) -> tuple[list[Example], list[tuple[NDArray[Any], tuple[str
         jobs.setdefault(job, tuple(batch.message.counters))
 
     replay = Replay(run, Model(witness), method="default")
-    replay.detector.on_scored = note
+    replay.engine.on_scored = note
     examples = witness.examples(list(replay), read_truth(run).faults)
     return examples, [(job.baseline.learnt(), names) for job, names in jobs.items()]

@@ -34,7 +34,7 @@ class Outcome:
 
     @property
     def right_rank(self) -> bool:
-        """In a single period at most twice the fault's length. Ranks that share the victim's core may be named too."""
+        """In one interval at most twice the fault's length. Ranks that share the victim's core may be named too."""
         alert = self.report.alert if self.report else None
         if not alert or alert.end is None or alert.end - alert.start > 2 * (self.fault.end - self.fault.start):
             return False

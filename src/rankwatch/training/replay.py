@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rankwatch.detect.engine import Detector
+from rankwatch.detect.engine import Engine
 from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import Input, Scan, Stop, Tick
@@ -25,7 +25,7 @@ class Replay:
         self.header, self._inputs = read_trace(run)
         self.watched_seconds = 0.0
         self.clock = Tick(0, 0, 0)  # the latest
-        self.detector = Detector(replace(self.header.settings, **changes), model)
+        self.engine = Engine(replace(self.header.settings, **changes), model)
         self.ends: list[JobEnd] = []  # so far
         self.ancestors: dict[int, list[int]] = {}  # by pid, of the processes that scans have seen
         self._privileged = privileged
@@ -33,12 +33,12 @@ class Replay:
     def __iter__(self) -> Iterator[tuple[float, Alert]]:
         for record in self._chosen_inputs():
             if isinstance(record, Tick):
-                if self.detector.jobs and self.clock.now_ns:
+                if self.engine.jobs and self.clock.now_ns:
                     self.watched_seconds += (record.now_ns - self.clock.now_ns) * 1e-9
                 self.clock = record
             elif isinstance(record, Scan):
                 self.ancestors |= {one.pid: one.ancestors for one in record.suspects if one.ancestors}
-            outputs = self.detector.feed(record)
+            outputs = self.engine.feed(record)
             self.ends += [output for output in outputs if isinstance(output, JobEnd)]
             yield from ((self.clock.unix_ns * 1e-9, output) for output in outputs if isinstance(output, Alert))
 
@@ -46,9 +46,9 @@ class Replay:
         try:
             for record in self._inputs:
                 match record:
-                    case Tick() if not self.detector.settings.proc_sampling:
+                    case Tick() if not self.engine.settings.proc_sampling:
                         yield replace(record, samples=b"")
-                    case Scan() if not self.detector.settings.proc_sampling:
+                    case Scan() if not self.engine.settings.proc_sampling:
                         continue
                     case Scan(suspects=suspects) if not self._privileged:
                         hidden = [replace(one, sockets=None, working_set=None, measuring=False) for one in suspects]

@@ -11,7 +11,7 @@ _HEADINGS = {
     "window_precision": "window precision",
     "window_recall": "window recall",
     "found": "found",
-    "right_rank": "rank and period",
+    "right_rank": "rank and interval",
     "right_type": "type",
     "right_culprit": "culprit",
     "alerts_right": "alerts right",

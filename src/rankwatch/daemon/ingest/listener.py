@@ -20,12 +20,12 @@ from pathlib import Path
 import structlog
 
 from rankwatch.boundary import Boundary, Part
-from rankwatch.daemon.budget import Budget
-from rankwatch.daemon.ingest.barring import Bars
+from rankwatch.daemon.ingest.blocklist import Blocklist
 from rankwatch.daemon.ingest.limits import Shares, most_connections
 from rankwatch.daemon.ingest.peer import Peer
 from rankwatch.daemon.ingest.socket_file import SocketFile
 from rankwatch.daemon.ingest.zmtp import HANDSHAKE
+from rankwatch.daemon.upkeep.budget import Budget
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.inputs import Received
 
@@ -53,7 +53,7 @@ class Listener:
         self._file_problem: str | None = None
         self._accept_problem: str | None = None
         self._file = SocketFile(path)
-        self._bars = Bars(self._file)
+        self._blocklist = Blocklist(self._file)
         with ExitStack() as undo:
             undo.callback(self._file.close)
             listening = self._file.claim()
@@ -91,7 +91,7 @@ class Listener:
                     self._accept()
                 if time.monotonic() >= check_at:
                     check_at = time.monotonic() + _CHECK_SECONDS
-                    self._bars.expire()
+                    self._blocklist.expire()
                     self._keep_file()
                 owed = budget.pause_seconds(self._cpu_budget() / 2)
                 self._behind = owed > 0
@@ -112,7 +112,7 @@ class Listener:
             connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK, 0, descriptor)
             credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             pid, uid, _ = _CREDENTIALS.unpack(credentials)
-            self._bars.count(uid, pid, self._behind)
+            self._blocklist.count(uid, pid, self._behind)
             if self.connections.take(uid, 1, most):
                 # It fails only if the peer has left, and what it sent before can still be read.
                 _libc.send(descriptor, HANDSHAKE, len(HANDSHAKE), _SEND_FLAGS)
@@ -148,7 +148,7 @@ class Listener:
             self._accept()  # those who still wait at the old one
             self._socket.close()
             self._socket = listening
-            self._bars.apply()
+            self._blocklist.apply()
         self._file_problem = None
         self.rebinds += 1
         log.warning("socket_restored", path=str(self._file.path))

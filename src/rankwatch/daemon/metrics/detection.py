@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 
-from rankwatch.detect.engine import Detector
+from rankwatch.detect.engine import Engine
 from rankwatch.records.alert import CAUSES, SEVERITIES, TYPES, Alert
 from rankwatch.records.unwatched import REASONS
 
@@ -18,8 +18,8 @@ FAULT_SERIES_SECONDS = 600.0
 
 
 class DetectionMetrics:
-    def __init__(self, detector: Detector) -> None:
-        self._detector = detector
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         # Prometheus sees no increase in a counter that is born at 1.
         self._faults = dict.fromkeys(itertools.product(TYPES, CAUSES, SEVERITIES), 0)
         self._lost_seconds = 0.0
@@ -47,7 +47,7 @@ class DetectionMetrics:
         del self._recent[min(self._recent, key=worth)]
 
     def collect(self) -> Iterator[Metric]:
-        tally = self._detector.tally
+        tally = self._engine.tally
         faults = CounterMetricFamily("rankwatch_faults", "Alerts that closed.", labels=["type", "cause", "severity"])
         for labels, count in self._faults.items():
             faults.add_metric(labels, count)
@@ -65,8 +65,8 @@ class DetectionMetrics:
         for reason in ("malformed", "quota"):
             rejected.add_metric([reason], tally.rejected[reason])
         yield rejected
-        yield GaugeMetricFamily("rankwatch_jobs", "Runs being watched.", len(self._detector.jobs))
-        yield InfoMetricFamily("rankwatch_model", "The model in force.", {"checksum": self._detector.model.checksum})
+        yield GaugeMetricFamily("rankwatch_jobs", "Runs being watched.", len(self._engine.jobs))
+        yield InfoMetricFamily("rankwatch_model", "The model in force.", {"checksum": self._engine.model.checksum})
         unwatched = CounterMetricFamily("rankwatch_jobs_unwatched", "Jobs with no rank heard.", labels=["reason"])
         for reason, count in self.unwatched.items():
             unwatched.add_metric([reason], count)

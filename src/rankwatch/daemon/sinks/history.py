@@ -3,12 +3,12 @@
 from functools import partial
 
 from rankwatch.boundary import Boundary
-from rankwatch.daemon.background import Background
-from rankwatch.daemon.config import Config
-from rankwatch.daemon.repairs import Repairs
+from rankwatch.daemon.settings.config import Config
 from rankwatch.daemon.sinks.recent import RECENT
 from rankwatch.daemon.sinks.sink import Beat, Message
-from rankwatch.daemon.state_folder import StateFolder
+from rankwatch.daemon.upkeep.background import Background
+from rankwatch.daemon.upkeep.repairs import Repairs
+from rankwatch.daemon.upkeep.state_folder import StateFolder
 from rankwatch.records.entries import Entry
 from rankwatch.store.history import History, Past
 

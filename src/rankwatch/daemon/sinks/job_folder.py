@@ -5,10 +5,10 @@ from collections import Counter
 from pathlib import Path
 
 from rankwatch.boundary import Boundary
-from rankwatch.daemon.background import Background
-from rankwatch.daemon.folders import SharedFolder
-from rankwatch.daemon.repairs import Repairs
 from rankwatch.daemon.sinks.sink import Beat, Message
+from rankwatch.daemon.upkeep.background import Background
+from rankwatch.daemon.upkeep.folders import SharedFolder
+from rankwatch.daemon.upkeep.repairs import Repairs
 from rankwatch.records.entries import Entry
 from rankwatch.store.job_folder import append_entry
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from rankwatch.daemon.job_metrics import JobMetrics
 from rankwatch.daemon.metrics.codes import CodeMetrics
 from rankwatch.daemon.metrics.detection import DetectionMetrics
+from rankwatch.daemon.metrics.jobs import JobMetrics
 from rankwatch.daemon.sinks.sink import Beat, Message
 from rankwatch.records.alert import Alert
 from rankwatch.records.profile import JobEnd

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from rankwatch.daemon.ports import Port
-from rankwatch.daemon.publisher import Publisher
+from rankwatch.daemon.publishing.publisher import Publisher
 from rankwatch.daemon.sinks.sink import Beat, Message
+from rankwatch.daemon.upkeep.ports import Port
 from rankwatch.records.alert import Alert
 from rankwatch.records.profile import JobEnd
 

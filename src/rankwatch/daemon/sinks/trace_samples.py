@@ -8,12 +8,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rankwatch.boundary import Part
-from rankwatch.daemon.background import Background
-from rankwatch.daemon.config import Config
-from rankwatch.daemon.folders import SharedFolder
-from rankwatch.daemon.repairs import Repairs
+from rankwatch.daemon.settings.config import Config
 from rankwatch.daemon.sinks.sink import Beat, Message
-from rankwatch.detect.engine import Detector
+from rankwatch.daemon.upkeep.background import Background
+from rankwatch.daemon.upkeep.folders import SharedFolder
+from rankwatch.daemon.upkeep.repairs import Repairs
+from rankwatch.detect.engine import Engine
 from rankwatch.detect.state.jobs import Job
 from rankwatch.records.inputs import Input, Received, Stop, Tick
 from rankwatch.records.trace import TraceWriter
@@ -38,12 +38,12 @@ class _Sample:
 class TraceSamples:
     """A sample begins with its job, because a model knows an application by its first call stacks."""
 
-    def __init__(self, folder: Path, config: Config, detector: Detector, repairs: Repairs) -> None:
-        self.store = Background("traces", self._write, 3, detector.boundary)
+    def __init__(self, folder: Path, config: Config, engine: Engine, repairs: Repairs) -> None:
+        self.store = Background("traces", self._write, 3, engine.boundary)
         self._shared = SharedFolder(folder, "traces", repairs)
         self._folder = folder / quote(config.host, safe="")
         self._config = config
-        self._detector = detector
+        self._engine = engine
         self._tick: Tick | None = None
         self._sample: _Sample | None = None
         self._due_ns = -math.inf
@@ -54,19 +54,19 @@ class TraceSamples:
             self.store.poke()
 
     def take(self, record: Input) -> None:
-        """Gets each input after the detector has."""
+        """Gets each input after the engine has."""
         try:
             self._take(record)
         except Exception as error:
             self._sample = None
-            self._detector.boundary.contain(error, Part.SINK, "traces")
+            self._engine.boundary.contain(error, Part.SINK, "traces")
 
     def close(self) -> None:
         self.store.close()
 
     def _take(self, record: Input) -> None:
-        if isinstance(record, Received) and self._detector.jobs_seen > self._serial:
-            self._serial = self._detector.jobs_seen
+        if isinstance(record, Received) and self._engine.jobs_seen > self._serial:
+            self._serial = self._engine.jobs_seen
             self._begin(record)
         if isinstance(record, Tick):
             self._tick = record
@@ -81,7 +81,7 @@ class TraceSamples:
     def _begin(self, first: Received) -> None:
         if self._tick and not self._sample and self._tick.now_ns >= self._due_ns:
             message = decode_batch(first.payload).message
-            if message.sequence == 0 and (job := self._detector.jobs.get((first.uid, message.run))):
+            if message.sequence == 0 and (job := self._engine.jobs.get((first.uid, message.run))):
                 application = " with ".join([f"{message.program}{SAMPLED}{first.uid}", *message.counters])
                 self._sample = _Sample(job, application, self._tick)
 
@@ -90,7 +90,7 @@ class TraceSamples:
         full = seconds >= MAX_SECONDS or sample.size >= MAX_SAMPLE_BYTES
         if full or job.is_over(tick.now_ns):
             self._sample = None
-            alerted = job.faults or any(alert.run == job.run for alert in self._detector.open_alerts())
+            alerted = job.faults or any(alert.run == job.run for alert in self._engine.open_alerts())
             if (full or seconds >= MIN_SECONDS) and not alerted:
                 self._due_ns = tick.now_ns + self._config.trace_every_seconds * 1e9
                 self.store.put(sample)
@@ -103,7 +103,7 @@ class TraceSamples:
         for sample in samples:
             run = self._folder / f"sample-{time.time_ns()}"
             try:
-                trace = TraceWriter(run, self._detector.settings, self._detector.model.checksum)
+                trace = TraceWriter(run, self._engine.settings, self._engine.model.checksum)
                 for record in (sample.start, *sample.inputs, Stop()):
                     trace.write(record)
                 trace.close()

@@ -1,0 +1,1 @@
+"""Injects faults into jobs and records the runs: `inject`, `campaign` and `demo`."""

@@ -1,0 +1,1 @@
+"""Chooses the PAPI counters that tell faults apart."""

@@ -1,0 +1,27 @@
+"""The twelve faults of the paper's Table I. src/injector/ runs them."""
+
+from rankwatch.launch.native import INJECTOR, native_path
+
+TRAINING = (
+    *("CPU_incr", "CPU_powlog", "CPU_mmm"),
+    *("MEM_1MB_All", "MEM_1GB_All", "MEM_1GB_Walk"),
+    *("SOCK_1KB_1Mesg", "SOCK_1KB_10Mesg", "SOCK_32KB_10Mesg"),
+)
+KNOWN = ("CPU_incr", "MEM_1GB_All", "SOCK_1KB_1Mesg")
+UNKNOWN = ("CPU_rank1", "MEM_1MB_Walk", "SOCK_32KB_1Mesg")
+ALL = tuple(sorted(TRAINING + UNKNOWN))
+SETS = {"training": TRAINING, "known": KNOWN, "unknown": UNKNOWN, "all": ALL}
+
+
+def find_fault(name: str) -> str | None:
+    """The paper spells a name with both Mesg and Msg."""
+    spelling = name.lower().replace("-", "_").replace("msg", "mesg")
+    return next((fault for fault in ALL if fault.lower() == spelling), None)
+
+
+def type_of_fault(name: str) -> str:
+    return name.partition("_")[0].lower()
+
+
+def injector_command(name: str, seconds: float) -> list[str]:
+    return [str(native_path(INJECTOR)), name, type_of_fault(name), str(seconds)]

@@ -1,0 +1,5 @@
+"""Stands between the subscribers' TCP port and libzmq, which bounds neither connections nor what a peer sends."""
+
+from rankwatch.daemon.publishing.relay.forwarding import Relay
+
+__all__ = ["Relay"]

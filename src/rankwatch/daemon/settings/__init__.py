@@ -1,0 +1,1 @@
+"""The config and the model files: reading, checking and reloading them."""

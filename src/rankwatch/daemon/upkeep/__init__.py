@@ -1,0 +1,1 @@
+"""What keeps the daemon alive: its log, folders, background work and CPU budget."""

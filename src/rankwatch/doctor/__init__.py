@@ -1,0 +1,1 @@
+"""Checks each link from a job to a subscriber."""

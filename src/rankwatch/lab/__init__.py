@@ -1,1 +1,0 @@
-"""Jobs under a private daemon, injected faults, campaigns and the demo."""

@@ -1,0 +1,1 @@
+"""Starts a job under a private daemon, for `run` and for campaigns."""

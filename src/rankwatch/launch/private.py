@@ -1,0 +1,97 @@
+"""A job under a daemon of its own, which needs no root and opens no port."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from rankwatch.daemon.ingest import raise_descriptor_limit
+from rankwatch.daemon.watcher import Watcher
+from rankwatch.detect.engine import Output
+from rankwatch.detect.model import Model
+from rankwatch.launch.native import SHIM, native_path
+from rankwatch.records.errors import RankwatchError
+from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.trace import TRACE_NAME
+
+_POLL_SECONDS = 0.1
+
+
+class JobStartError(RankwatchError):
+    """The job never ran."""
+
+
+def job_files(command: Sequence[str]) -> list[Path]:
+    """The files that a command names. Behind a launcher, the real program and its input are among the arguments."""
+    if not shutil.which(command[0], os.F_OK):
+        raise JobStartError(f"cannot find a program named {command[0]}; load or install your MPI, or give its path")
+    names = [name for word in command for name in (word, word.partition("=")[2], shutil.which(word)) if name]
+    return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113 (a word may be too long for a name)
+
+
+def missing_folders(folder: Path) -> list[Path]:
+    """Those that recording into this one would make, the innermost first."""
+    return [path for path in (folder, *folder.parents) if not path.exists()]
+
+
+class PrivateDaemon:
+    def __init__(self, watcher: Watcher, folder: Path) -> None:
+        self.watcher = watcher
+        self.folder = folder  # private, and with a path that is short enough for sockets
+
+    def launch(
+        self, command: Sequence[str], environment: Mapping[str, str], output: IO[Any] | None = None
+    ) -> "subprocess.Popen[bytes]":
+        """With `output`, the job gets a process group of its own. Without, it shares our caller's, and its streams."""
+        apart = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, "process_group": 0}
+        streams: dict[str, Any] = apart if output else {}
+        environment = _put_first(environment, "ASAN_OPTIONS", "verify_asan_link_order=0")
+        environment = self.preloading(SHIM, environment) | {"RANKWATCH_SOCKET": str(self.folder / "socket")}
+        try:
+            job = subprocess.Popen(command, env=environment, close_fds=False, **streams)
+        except OSError as error:
+            raise JobStartError(f"cannot start {command[0]}: {error.strerror}") from None
+        raise_descriptor_limit()  # only now, so that the job keeps the limit that it would have had
+        return job
+
+    def follow(self, job: "subprocess.Popen[bytes]") -> Iterator[list[Output]]:
+        """Yields what each tick gives, until the job has exited and its alerts have closed."""
+        while job.poll() is None:
+            yield self.watcher.step(_POLL_SECONDS)
+        yield self.watcher.step(0) + self.watcher.abandon_jobs() + self.watcher.close_alerts()
+
+    def preloading(self, name: str, environment: Mapping[str, str]) -> dict[str, str]:
+        library = native_path(name)
+        if {" ", ":"} & set(str(library)):  # LD_PRELOAD splits at both, and has no quoting
+            (self.folder / name).symlink_to(library)
+            library = self.folder / name
+        return _put_first(environment, "LD_PRELOAD", str(library))
+
+
+def _put_first(environment: Mapping[str, str], name: str, value: str) -> dict[str, str]:
+    return {**environment, name: ":".join(filter(None, [value, environment.get(name)]))}
+
+
+@contextmanager
+def private_daemon(model: Model, record: Path | None = None, **changes: Any) -> Iterator[PrivateDaemon]:
+    settings = DetectionSettings(host=socket.gethostname(), **changes)
+    # Schedulers set TMPDIR to paths that are too long for a socket.
+    parent = None if len(os.fsencode(tempfile.gettempdir())) < 70 else "/tmp"
+    new_folders = missing_folders(record) if record else []
+    try:
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rankwatch-", dir=parent)))
+            watcher = stack.enter_context(closing(Watcher(folder / "socket", settings, model, record)))
+            yield PrivateDaemon(watcher, folder)
+    except JobStartError:
+        if record:  # a trace of nothing would be in the way of the next try
+            with suppress(OSError):
+                (record / TRACE_NAME).unlink()
+                for new in new_folders:
+                    new.rmdir()
+        raise

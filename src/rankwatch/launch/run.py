@@ -1,0 +1,124 @@
+"""Watches a user's job. Whatever happens to the watching, the job goes on and its exit code comes back."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rankwatch.boundary import Boundary
+from rankwatch.daemon.users import UserNames
+from rankwatch.detect.model import Model
+from rankwatch.fingerprint.model import CodeModel
+from rankwatch.fingerprint.policy import fingerprint
+from rankwatch.launch.private import PrivateDaemon, private_daemon
+from rankwatch.launch.signals import SignalRelay
+from rankwatch.records.alert import Alert
+from rankwatch.records.outputs import OutputFile
+from rankwatch.records.profile import JobEnd, Profile, add_calls
+from rankwatch.records.text import counted, describe, describe_end
+from rankwatch.report.symbols import told
+
+_LISTED_FAULTS = 10
+
+
+def run_job(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    model: Model,
+    codes: CodeModel,
+    *,
+    alerts: Path | None,
+    profile: Path | None,
+    record: Path | None,
+    settings: Mapping[str, Any],
+) -> int:
+    users = UserNames(Boundary())
+    users.of(os.getuid())  # so that the answer is there for the first alert
+    with ExitStack() as stack:
+        alerts_file = stack.enter_context(closing(OutputFile(alerts))) if alerts else None
+        profile_file = stack.enter_context(closing(OutputFile(profile))) if profile else None
+        daemon = stack.enter_context(private_daemon(model, record, **settings))
+        job = daemon.launch(command, environment)
+        SignalRelay(job)
+        try:
+            faults, ends = _watch(daemon, job, users, alerts_file)
+            if profile_file:
+                _write(profile_file.replace, msgspec.json.format(msgspec.json.encode(_whole_profile(ends))) + b"\n")
+            for line in _summary(faults, ends, codes):
+                _say(line)
+            stack.close()
+        except Exception as error:
+            cause = f"cannot write its results: {error.strerror}" if isinstance(error, OSError) else repr(error)
+            _say(f"watching stopped, and the job is left alone: {cause}")
+            with suppress(OSError):
+                stack.close()
+    code = job.wait()
+    return code if code >= 0 else 128 - code
+
+
+def _watch(
+    daemon: PrivateDaemon, job: "subprocess.Popen[bytes]", users: UserNames, alerts_file: OutputFile | None
+) -> tuple[list[Alert], list[JobEnd]]:
+    faults, ends = [], []
+    if alerts_file and not _write(alerts_file.append, b""):
+        alerts_file = None
+    for outputs in daemon.follow(job):
+        for output in outputs:
+            if isinstance(output, JobEnd):
+                ends.append(output)
+            elif isinstance(output, Alert):
+                line = msgspec.json.encode(users.with_user(output)) + b"\n"
+                if alerts_file and not _write(alerts_file.append, line):
+                    alerts_file = None
+                if output.state == "closed":
+                    faults.append(output)
+                else:
+                    _say(describe(output))
+    return faults, ends
+
+
+def _write(write: Callable[[bytes], None], data: bytes) -> bool:
+    """An output that fails costs only itself."""
+    try:
+        write(data)
+    except OSError as error:
+        _say(f"cannot write {error.filename}: {error.strerror}")
+        return False
+    return True
+
+
+def _whole_profile(ends: list[JobEnd]) -> Profile:
+    """A script may launch several programs, one after another."""
+    parts = [end.profile for end in ends]
+    if len(parts) == 1:
+        return parts[0]
+    return Profile(
+        ranks=max((part.ranks for part in parts), default=0),
+        ranks_read=max((part.ranks_read for part in parts), default=0),
+        wall_seconds=sum(part.wall_seconds for part in parts),
+        calls=add_calls(call for part in parts for call in part.calls.items()),
+    )
+
+
+def _summary(faults: list[Alert], ends: list[JobEnd], codes: CodeModel) -> list[str]:
+    if not ends:
+        return [
+            "nothing was watched: the shim needs a rank on this node that is linked dynamically to Open MPI or MPICH, "
+            "and RANKWATCH_DISABLE unset"
+        ]
+    lines = [f"watched {describe_end(fingerprint(end, codes))}" for end in ends]
+    if not faults:
+        return [*lines, "no faults"]
+    lost = sum(fault.lost_seconds for fault in faults)
+    worst = sorted(faults, key=lambda fault: -fault.lost_seconds)[:_LISTED_FAULTS]
+    lines.append(f"{counted(len(faults), 'fault')}, {lost:.2f} s lost{'; the worst' if faults[len(worst) :] else ''}:")
+    return lines + [line for fault in faults if fault in worst for line in told(fault, "  ")]
+
+
+def _say(line: str) -> None:
+    print(f"rankwatch: {line}", file=sys.stderr, flush=True)

@@ -1,1 +1,0 @@
-"""What /proc says of the ranks and of whoever takes their cores."""

@@ -1,0 +1,1 @@
+"""What /proc, /sys and the beacons say, as inputs of the engine."""

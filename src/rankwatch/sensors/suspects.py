@@ -1,0 +1,191 @@
+"""Finds the threads that run on contended cores, by comparing one look at the node with the look before."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rankwatch.records.inputs import CoreTime, Scan, Suspect, WorkingSet
+from rankwatch.sensors import cgroups, procfs
+from rankwatch.sensors.helper import PrivateReader
+from rankwatch.sensors.tlb import evict_translations
+
+_BUSY_SHARE = 0.005
+_MEASURED_SHARE = 0.1
+_MAX_SUSPECTS_A_CORE = 6
+_MAX_MEASUREMENTS = 3
+_MAX_MEASURED_BYTES = 4 << 30  # walking a larger process's page tables would stall it
+_MAX_CHILDREN_PER_OWN_SECOND = 30
+
+_Origin = tuple[int, list[int], str]  # a uid, ancestors and a cgroup
+
+
+@dataclass(frozen=True, slots=True)
+class _Reading:
+    pid: int
+    tid: int
+    run_ns: int
+    stat: procfs.TaskStat
+
+
+class CulpritScan:
+    """One search for culprits. The first look only sets the clocks, and the second only learns who is busy."""
+
+    def __init__(self, private: PrivateReader) -> None:
+        self._private = private
+        self._looked_ns = time.monotonic_ns()
+        self._process_ns = _process_clocks()
+        self._cores = procfs.core_ticks()
+        self._threads: dict[int, _Reading] | None = None
+        self._cleared: set[int] = set()
+        self._measurements: Counter[int] = Counter()
+        self._origins: dict[int, _Origin] = {}
+        self._cgroups: dict[int, Path] = {}  # by pid
+        self._throttled: dict[Path, float] = {}
+
+    def look(self, cpus: Collection[int], ranks: Collection[int]) -> Scan | None:
+        """`ranks` are pids whose memory is never touched, whoever they hold up."""
+        start_ns, end_ns = self._looked_ns, time.monotonic_ns()
+        clocks, cores = _process_clocks(), procfs.core_ticks()
+        busy_ns = _BUSY_SHARE * (end_ns - start_ns)
+        threads = _read_threads([pid for pid, ns in clocks.items() if ns - self._process_ns.get(pid, 0) >= busy_ns])
+        throttled = self._throttling({now.pid for now in threads.values() if now.stat.cpu in cpus and now.pid in ranks})
+        scan = None
+        if self._threads is not None:
+            pairs = [
+                (self._threads.get(tid), now)
+                for tid, now in threads.items()
+                # A process that was born since the last look has run only since then.
+                if now.stat.cpu in cpus and (tid in self._threads or now.pid not in self._process_ns)
+            ]
+            suspects = self._suspects(pairs, (end_ns - start_ns) * 1e-9, ranks)
+            times = [_core_time(cpu, self._cores[cpu], cores[cpu]) for cpu in cpus if cpu in cores.keys() & self._cores]
+            scan = Scan(start_ns, end_ns, times, suspects, throttled)
+        self._looked_ns, self._process_ns, self._cores, self._threads = end_ns, clocks, cores, threads
+        self._measurements = Counter({pid: count for pid, count in self._measurements.items() if pid in clocks})
+        self._origins = {pid: origin for pid, origin in self._origins.items() if pid in clocks}
+        return scan
+
+    def _throttling(self, pids: set[int]) -> list[tuple[int, float]]:
+        """A cgroup's throttled time since the last look, shared among those of these ranks that are in it."""
+        for pid in pids - self._cgroups.keys():
+            with suppress(OSError):
+                self._cgroups[pid] = cgroups.cpu_folder(pid)
+        self._cgroups = {pid: folder for pid, folder in self._cgroups.items() if pid in pids}
+        members, before = Counter(self._cgroups.values()), self._throttled
+        self._throttled = {folder: cgroups.throttled_seconds(folder) for folder in members}
+        more = {folder: seconds - before.get(folder, seconds) for folder, seconds in self._throttled.items()}
+        return [(pid, more[folder] / members[folder]) for pid, folder in self._cgroups.items() if more[folder] > 0]
+
+    def _suspects(
+        self, pairs: list[tuple[_Reading | None, _Reading]], seconds: float, ranks: Collection[int]
+    ) -> list[Suspect]:
+        working_sets: dict[int, WorkingSet] = {}
+        while self._cleared:
+            with suppress(OSError):
+                pid = self._cleared.pop()
+                working_sets[pid] = self._private.working_set(pid)
+        suspects: list[Suspect] = []
+        on_core: Counter[int] = Counter()
+        for before, now in sorted(pairs, key=lambda pair: -_run_seconds(*pair)):
+            share = _run_seconds(before, now) / seconds
+            if share >= _BUSY_SHARE and on_core[now.stat.cpu] < _MAX_SUSPECTS_A_CORE:
+                on_core[now.stat.cpu] += 1
+                if share >= _MEASURED_SHARE and now.pid not in ranks:
+                    self._begin_measuring(now)
+                sockets, measuring = None, now.pid in self._cleared
+                with suppress(OSError):
+                    sockets = None if now.pid in ranks else self._private.socket_count(now.pid)
+                with suppress(OSError):
+                    origin = self._origins.get(now.pid) or _origin(now)
+                    if now.pid in ranks:  # there are many, and they stay as they are
+                        self._origins[now.pid] = origin
+                    suspects.append(_describe(before, now, origin, sockets, working_sets.get(now.pid), measuring))
+        return suspects
+
+    def _begin_measuring(self, reading: _Reading) -> None:
+        pid, fits = reading.pid, 0 < reading.stat.resident_bytes <= _MAX_MEASURED_BYTES
+        if fits and pid not in self._cleared and self._measurements[pid] < _MAX_MEASUREMENTS:
+            self._measurements[pid] += 1
+            with suppress(OSError):
+                self._private.clear_references(pid)
+                self._cleared.add(pid)
+                if not reading.stat.real_time:  # it would never let us on its core
+                    evict_translations(reading.stat.cpu)
+
+
+def _process_clocks() -> dict[int, int]:
+    clocks = {}
+    for pid in procfs.process_ids():
+        try:
+            clocks[pid] = procfs.process_run_ns(pid)
+        except OSError:
+            continue
+    clocks.pop(os.getpid(), None)
+    return clocks
+
+
+def _read_threads(pids: list[int]) -> dict[int, _Reading]:
+    threads = {}
+    for pid in pids:
+        with suppress(OSError):
+            for tid in procfs.thread_ids(pid):
+                with suppress(OSError):
+                    threads[tid] = _Reading(pid, tid, procfs.thread_run_ns(pid, tid), procfs.task_stat(pid, tid))
+    return threads
+
+
+def _run_seconds(before: _Reading | None, now: _Reading) -> float:
+    """A script's children live too briefly to be seen, so it answers for them.
+
+    The cap is for a parent that merely reaps one old child, whose whole life is booked at that moment.
+    """
+    own = (now.run_ns - (before.run_ns if before else 0)) * 1e-9
+    children = (now.stat.children_ticks - before.stat.children_ticks) * procfs.TICK_SECONDS if before else 0
+    return own + min(children, _MAX_CHILDREN_PER_OWN_SECOND * own)
+
+
+def _origin(reading: _Reading) -> _Origin:
+    return procfs.real_uid(reading.pid), procfs.ancestors(reading.stat), procfs.cgroup(reading.pid)
+
+
+def _describe(
+    before: _Reading | None,
+    now: _Reading,
+    origin: _Origin,
+    sockets: int | None,
+    working_set: WorkingSet | None,
+    measuring: bool,
+) -> Suspect:
+    stat, (uid, ancestors, cgroup) = now.stat, origin
+    return Suspect(
+        pid=now.pid,
+        tid=now.tid,
+        comm=stat.comm,
+        uid=uid,
+        cpu=stat.cpu,
+        ancestors=ancestors,
+        kernel=stat.kernel,
+        run_seconds=_run_seconds(before, now),
+        user_seconds=(stat.user_ticks - (before.stat.user_ticks if before else 0)) * procfs.TICK_SECONDS,
+        system_seconds=(stat.system_ticks - (before.stat.system_ticks if before else 0)) * procfs.TICK_SECONDS,
+        page_faults=stat.page_faults - (before.stat.page_faults if before else 0),
+        resident_bytes=stat.resident_bytes,
+        sockets=sockets,
+        working_set=working_set,
+        measuring=measuring,
+        cgroup=cgroup,
+    )
+
+
+def _core_time(cpu: int, before: procfs.CoreTicks, now: procfs.CoreTicks) -> CoreTime:
+    return CoreTime(
+        cpu,
+        user=(now.user - before.user) * procfs.TICK_SECONDS,
+        system=(now.system - before.system) * procfs.TICK_SECONDS,
+        softirq=(now.softirq - before.softirq) * procfs.TICK_SECONDS,
+        unused=(now.unused - before.unused) * procfs.TICK_SECONDS,
+    )

@@ -1,0 +1,102 @@
+"""Against real processes and the real /proc."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from rankwatch.campaign.faults import injector_command
+from rankwatch.records.inputs import SAMPLE
+from rankwatch.sensors import procfs
+from rankwatch.sensors.helper import PrivateReader
+from rankwatch.sensors.schedstat import Sampler
+from rankwatch.sensors.suspects import CulpritScan
+from rigs.service import wait_until
+
+CPU = max(os.sched_getaffinity(0))
+
+
+@contextmanager
+def pinned(*command):
+    with subprocess.Popen(["taskset", "-c", str(CPU), *command]) as process:
+        try:
+            wait_until(lambda: procfs.task_stat(process.pid, process.pid).comm not in ("taskset", "pytest", "python"))
+            yield process
+        finally:
+            process.kill()
+
+
+def sightings(pid, ranks=()):
+    inquiry, seen = CulpritScan(PrivateReader()), []
+    while len(seen) < 3:
+        time.sleep(0.1)
+        if scan := inquiry.look({CPU}, ranks):
+            seen += [suspect for suspect in scan.suspects if suspect.pid == pid]
+    return seen
+
+
+def test_a_name_with_brackets_newlines_and_bad_bytes_does_not_shift_the_fields(tmp_path):
+    program = shutil.copy(shutil.which("sleep"), tmp_path / os.fsdecode(b"a) R 1\n\xff ("))
+    with pinned(program, "60") as process:
+        stat = procfs.task_stat(process.pid, process.pid)
+    assert (stat.comm, stat.parent, stat.cpu) == ("a) R 1\n\\xff (", os.getpid(), CPU)
+
+
+def test_a_zombie_is_not_running():
+    with pinned("sleep", "60") as process:
+        assert procfs.is_running(process.pid)
+        process.kill()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        assert not procfs.is_running(process.pid)
+    assert not procfs.is_running(process.pid)
+
+
+def test_a_stopped_thread_is_not_starved_and_a_dead_one_has_no_sample():
+    sampler, descriptors = Sampler(), len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+    with pinned(*injector_command("CPU_incr", 60)) as process:
+        threads = [(process.pid, process.pid)]
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+        sampler.sample(threads)
+        (sample,) = np.frombuffer(sampler.sample(threads), SAMPLE)
+        assert (sample["tid"], sample["flags"]) == (process.pid, 0)
+    assert sampler.sample(threads) == b""
+    sampler.close()
+    assert len(os.listdir("/proc/self/fd")) == descriptors  # noqa: PTH208
+
+
+def test_an_inquiry_finds_who_runs_on_a_core_and_how_much_memory_it_touches():
+    with pinned(*injector_command("MEM_1MB_All", 60)) as process:
+        # Several inquiries, because a TLB may keep some translations through one eviction.
+        first, *later = (seen for _ in range(8) for seen in sightings(process.pid))
+    assert (first.comm, first.uid, first.ancestors[0]) == ("rankwatch-fault", os.getuid(), os.getpid())
+    assert (first.sockets, first.cgroup) == (0, procfs.cgroup(os.getpid()))
+    assert 900 << 10 < max(seen.working_set.anonymous_bytes for seen in later if seen.working_set) < 1200 << 10
+
+
+def test_a_ranks_memory_is_never_touched():
+    with pinned(*injector_command("MEM_1MB_All", 60)) as process:
+        seen = sightings(process.pid, ranks={process.pid})
+    assert [(suspect.measuring, suspect.working_set) for suspect in seen] == [(False, None)] * 3
+
+
+@pytest.mark.parametrize(
+    ("lines", "path"),
+    [
+        (b"0::/system.slice/a:b.service\n", "/system.slice/a:b.service"),
+        (b"4:memory:/other\n1:name=systemd:/system.slice/cron.service\n0::/\n", "/system.slice/cron.service"),
+        (b"0::/\xff\r\n", "/\\xff\r"),
+        (b"4:memory:/other\n", ""),
+    ],
+    ids=["v2", "v1", "bad bytes", "no systemd"],
+)
+def test_a_cgroup_is_the_one_that_systemd_knows(tmp_path, monkeypatch, lines, path):
+    (tmp_path / "7").mkdir()
+    (tmp_path / "7" / "cgroup").write_bytes(lines)
+    monkeypatch.setattr(procfs, "PROC", tmp_path)
+    assert procfs.cgroup(7) == path
