@@ -6,7 +6,7 @@ runs=$(realpath "$1")
 cd "$(dirname "$0")"
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
-mpicc -O2 ../src/rankwatch/campaign/solver.c -o "$scratch/heat-solver" -lm
+mpicc -O2 ../src/rankwatch/launch/solver.c -o "$scratch/heat-solver" -lm
 
 record() {
     name=$1 side=$2

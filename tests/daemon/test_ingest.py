@@ -16,7 +16,7 @@ import pytest
 import zmq
 from structlog.testing import capture_logs
 
-from rankwatch.daemon.ingest import Ingest, barring, limits
+from rankwatch.daemon.ingest import Ingest, blocklist, limits
 from rankwatch.daemon.ingest.zmtp import HANDSHAKE
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.inputs import Received
@@ -318,8 +318,8 @@ def test_whoever_connects_without_end_is_barred_for_a_while_and_no_one_else(
             return process.exitcode == 0
 
     socket_path.parent.chmod(0o755)
-    monkeypatch.setattr(barring, "BAR_SECONDS", 2)
-    monkeypatch.setattr(barring, "MAX_CONNECTS", most_connects)
+    monkeypatch.setattr(blocklist, "BAR_SECONDS", 2)
+    monkeypatch.setattr(blocklist, "MAX_CONNECTS", most_connects)
     monkeypatch.setattr(limits, "MAX_CONNECTIONS", 100)
     with closing(Ingest(socket_path, lambda: cpu_budget)):
         with as_user(61001, flood) as flooder:
