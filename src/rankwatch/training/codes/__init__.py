@@ -1,1 +1,12 @@
-"""Fits and scores the model that tells which code ran."""
+"""Fits and scores the model that tells which code ran.
+
+Features count only the calls that every IPM since 0.9 sees, so that a model cannot learn the tool's version. Polls
+count only by their presence, and a share under 2% is zero. The families are sends, receives, waits and collectives.
+
+For each code against all others, boosted trees on features of unit variance propose rules, fixed-point continuation
+gives them sparse weights, and the threshold is shifted to the fewest errors. A code with over 100 runs is sampled down.
+Each run is also learnt as it might look if it were longer, had more ranks, or took other options.
+
+Each departure from a code's habits lowers a run's familiarity from 1. A killed job, or a part of one, may lack the
+code's rare calls. The score is the lower of the rules' margin and the familiarity.
+"""
