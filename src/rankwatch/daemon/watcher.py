@@ -18,6 +18,7 @@ from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.trace import TraceWriter
 from rankwatch.sensors.beacons import Beacons
 from rankwatch.sensors.exits import Exits
+from rankwatch.sensors.hardware.sensor import HardwareSensor
 from rankwatch.sensors.own_time import OwnTime
 from rankwatch.sensors.scanner import Scanner
 from rankwatch.sensors.schedstat import Sampler
@@ -47,6 +48,7 @@ class Watcher:
         self._sampler = Sampler()
         self._boundary = self.engine.boundary
         self._sensors: list[Sensor] = [Exits(), Scanner(self._boundary, helper), Beacons()]
+        self._sensors += [HardwareSensor(self._boundary)] if settings.proc_sampling else []
         self._wanted = Requests()
         self._ingest = Ingest(socket, lambda: self.engine.settings.cpu_budget, self._boundary)
         self._trace = TraceWriter(record, settings, model.checksum) if record else None

@@ -1,0 +1,132 @@
+"""The kernel's counters at one moment, and what two such readings say of the time between them."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from glob import glob
+from pathlib import Path
+
+from rankwatch.records.inputs import CoreState, Hardware
+from rankwatch.sensors.hardware.interrupts import InterruptTable
+
+_THROTTLE_COUNTS = [f"{part}_{cause}_count" for part in ("core", "package") for cause in ("throttle", "power_limit")]
+# Best first, each with its unit in kHz. The last includes turbo, which a healthy CPU does not hold.
+_RATED_FREQUENCIES = {"cpufreq/base_frequency": 1, "acpi_cppc/nominal_freq": 1000, "cpufreq/cpuinfo_max_freq": 1}
+_MAX_SHARE = 10  # of a rated frequency or power; more is a wrong unit or a counter that was reset
+_CPU_TIMES = re.compile(r"^cpu(\d{1,4})" + r" +(\d{1,20})" * 8, re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class _Shares:
+    busy: float
+    interrupt: float
+    steal: float
+
+
+class Reading:
+    def __init__(self, proc: Path, sys: Path, cpus: frozenset[int], now_ns: int) -> None:
+        self.cpus, self.now_ns = cpus, now_ns
+        self._cpu_folder = f"{sys}/devices/system/cpu/cpu"
+        self._ticks = {int(cpu): list(map(int, ticks)) for cpu, *ticks in _CPU_TIMES.findall(_text(f"{proc}/stat"))}
+        pressure = re.match(r"some .* total=(\d{1,20})\n", _text(f"{proc}/pressure/memory"))
+        self._stalled_us = {"some": int(pressure[1])} if pressure else {}
+        self._energy_uj = _matching("class/powercap/intel-rapl:*/energy_uj", sys)
+        self._errors = _matching("devices/system/edac/mc/mc*/ce_count", sys)
+        self._interrupts = InterruptTable(_text(f"{proc}/interrupts"))
+        self._throttles = {cpu: _numbers(_THROTTLE_COUNTS, f"{self._cpu_folder}{cpu}/thermal_throttle") for cpu in cpus}
+
+    def since(self, before: "Reading") -> Hardware:
+        """For the CPUs of both readings. It also reads what is no counter: topology, frequencies and limits."""
+        seconds, cpus = (self.now_ns - before.now_ns) * 1e-9, self.cpus & before.cpus
+        online = self._ticks.keys() & before._ticks.keys()
+        shares = {cpu: share for cpu in online if (share := _shares(before._ticks[cpu], self._ticks[cpu]))}
+        interrupts = self._interrupts.since(before._interrupts, cpus, seconds)
+        stalled_us = _rise(before._stalled_us, self._stalled_us)
+        zones = self._energy_uj.keys() & before._energy_uj.keys()
+        powers = [_power_share(zone, self._energy_uj[zone] - before._energy_uj[zone], seconds) for zone in zones]
+        return Hardware(
+            start_ns=before.now_ns,
+            end_ns=self.now_ns,
+            cores=[self._core(cpu, before, shares, interrupts.get(cpu), seconds) for cpu in sorted(cpus)],
+            busy_cpus=sorted(cpu for cpu, share in shares.items() if share.busy > 0.5),
+            memory_pressure_share=None if stalled_us is None else min(stalled_us * 1e-6 / seconds, 1.0),
+            power_share=max((power for power in powers if power is not None), default=None),
+            corrected_errors=_rise(before._errors, self._errors),
+        )
+
+    def _core(
+        self, cpu: int, before: "Reading", shares: dict[int, _Shares], interrupts: Counter[str] | None, seconds: float
+    ) -> CoreState:
+        folder, own = f"{self._cpu_folder}{cpu}", shares.get(cpu)
+        siblings = tuple(sorted(_cpu_list(f"{folder}/topology/thread_siblings_list") - {cpu}))
+        return CoreState(
+            cpu=cpu,
+            siblings=siblings,
+            sibling_busy_share=max((shares[other].busy for other in siblings if other in shares), default=None),
+            frequency_share=_frequency_share(folder),
+            throttles=_rise(before._throttles[cpu], self._throttles[cpu]),
+            interrupts_a_second=None if interrupts is None else interrupts.total() / seconds,
+            main_interrupt=interrupts.most_common(1)[0][0] if interrupts else None,
+            interrupt_share=own.interrupt if own else None,
+            steal_share=own.steal if own else None,
+        )
+
+
+def _text(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib would cost more than the kernel does)
+            return file.read().decode("ascii", errors="replace")
+    except OSError:
+        return ""
+
+
+def _number(path: str) -> int | None:
+    text = _text(path).strip()
+    return int(text) if text.isdecimal() and len(text) <= 20 else None
+
+
+def _numbers(names: list[str], folder: Path | str) -> dict[str, int]:
+    return {path: number for name in names if (number := _number(path := f"{folder}/{name}")) is not None}
+
+
+def _matching(pattern: str, folder: Path) -> dict[str, int]:
+    return _numbers(glob(pattern, root_dir=folder), folder)  # noqa: PTH207 (Path.glob can raise OSError)
+
+
+def _cpu_list(path: str) -> set[int]:
+    spans = [re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", span) for span in _text(path).strip().split(",")]
+    return {cpu for span in spans if span for cpu in range(int(span[1]), int(span[2] or span[1]) + 1)}
+
+
+def _rise(before: dict[str, int], after: dict[str, int]) -> int | None:
+    """Of the counters that were read both times, and not reset."""
+    rises = [after[name] - count for name, count in before.items() if after.get(name, -1) >= count]
+    return sum(rises) if rises else None
+
+
+def _shares(before: list[int], after: list[int]) -> _Shares | None:
+    user, nice, system, idle, iowait, irq, softirq, steal = (new - old for old, new in zip(before, after, strict=True))
+    busy = user + nice + system + irq + softirq
+    total = busy + max(idle + iowait, 0) + steal  # iowait can fall
+    if total <= 0 or min(user + nice + system, irq + softirq, steal) < 0:
+        return None
+    return _Shares(busy / total, (irq + softirq) / total, steal / total)
+
+
+def _frequency_share(folder: str) -> float | None:
+    if current_khz := _number(f"{folder}/cpufreq/scaling_cur_freq"):
+        for name, unit_khz in _RATED_FREQUENCIES.items():
+            rated = _number(f"{folder}/{name}")
+            if rated and 1 / _MAX_SHARE**2 < (share := current_khz / (rated * unit_khz)) < _MAX_SHARE:
+                return share
+    return None
+
+
+def _power_share(energy_path: str, rise_uj: int, seconds: float) -> float | None:
+    zone = energy_path.removesuffix("/energy_uj")
+    if not _text(f"{zone}/name").startswith("package") or _text(f"{zone}/constraint_0_name").strip() != "long_term":
+        return None
+    if rise_uj < 0:
+        rise_uj += _number(f"{zone}/max_energy_range_uj") or 0
+    limit_uw = _number(f"{zone}/constraint_0_power_limit_uw")
+    return share if limit_uw and 0 <= (share := rise_uj / seconds / limit_uw) < _MAX_SHARE else None
