@@ -24,6 +24,8 @@ SHIM_FLAGS = [
 ]
 HELPER_FLAGS = ["-fPIE", "-pie", "-fstack-protector-strong", "-Wl,-z,relro,-z,now"]
 FAULT_LIBRARY_FLAGS = ["-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-lm"]
+# The wrappers rely on tail calls, whatever CFLAGS say.
+FAULT_WRAPPER_FLAGS = ["-shared", "-fPIC", "-fvisibility=hidden", "-O2", "-foptimize-sibling-calls", "-ldl"]
 
 
 def compile_c(sources: list[Path], output: Path, flags: list[str]) -> None:
@@ -39,11 +41,15 @@ def compile_c(sources: list[Path], output: Path, flags: list[str]) -> None:
 
 
 def compile_all() -> None:
-    faults = SOURCES / "injector" / "faults.c"
+    injector = SOURCES / "injector"
+    faults = [injector / "faults.c", injector / "neighbours.c"]
     compile_c(sorted((SOURCES / "shim").glob("*.c")), NATIVE / "librankwatch.so", SHIM_FLAGS)
     compile_c([SOURCES / "helper" / "main.c"], NATIVE / "rankwatch-helper", HELPER_FLAGS)
-    compile_c([faults, faults.with_name("main.c")], NATIVE / "rankwatch-fault", ["-lm"])
-    compile_c([faults, faults.with_name("thread.c")], NATIVE / "librankwatch-fault.so", FAULT_LIBRARY_FLAGS)
+    compile_c([*faults, injector / "main.c"], NATIVE / "rankwatch-fault", ["-lm"])
+    inside = [*faults, injector / "slowing.c", injector / "thread.c"]
+    compile_c(inside, NATIVE / "librankwatch-fault.so", FAULT_LIBRARY_FLAGS)
+    compile_c([injector / "wrappers.c"], NATIVE / "librankwatch-fault-inner.so", FAULT_WRAPPER_FLAGS)
+    compile_c([injector / "wrappers.c"], NATIVE / "librankwatch-fault-outer.so", [*FAULT_WRAPPER_FLAGS, "-DOUTER"])
 
 
 class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]

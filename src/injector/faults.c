@@ -1,5 +1,6 @@
 #define _GNU_SOURCE
 #include "faults.h"
+#include "request.h"
 
 #include <math.h>
 #include <netinet/in.h>
@@ -7,7 +8,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { KIB = 1024, MIB = 1024 * KIB, GIB = 1024 * MIB, ORDER = 100, WINDOW_BYTES = 256 * KIB };
@@ -15,13 +15,6 @@ enum { KIB = 1024, MIB = 1024 * KIB, GIB = 1024 * MIB, ORDER = 100, WINDOW_BYTES
 /* Results land here so that the compiler keeps the work. */
 static volatile double sink;
 static volatile double left[ORDER][ORDER], right[ORDER][ORDER], product[ORDER][ORDER];
-
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
 
 static int increment(const struct fault *fault, double until)
 {

@@ -1,6 +1,6 @@
 /* Preloaded into a real application, it hinders a rank's own thread on request. Open MPI only.
  *
- * A request is a file "KIND SECONDS SPEED", named after the pid in HINDRANCE_FOLDER, and then SIGRTMIN + 3. */
+ * A request is a file "KIND SECONDS", named after the pid in HINDRANCE_FOLDER, and then SIGRTMIN + 3. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <execinfo.h>
@@ -16,7 +16,7 @@
 #define PERIOD 2e-3
 
 static char kind[16];
-static double seconds, speed, until;
+static double seconds;
 static timer_t timer;
 
 static double now(void)
@@ -62,12 +62,7 @@ static void on_tick(int number)
 {
     (void)number;
     double start = now();
-    if (strcmp(kind, "slow") == 0) {
-        while (now() < start + (1 - speed) * PERIOD)
-            continue;
-        if (start > until)
-            tick_every(0);
-    } else if (*kind && !is_inside_mpi()) {
+    if (*kind && !is_inside_mpi()) {
         tick_every(0);
         if (strcmp(kind, "receive") == 0)
             receive_from_no_one();
@@ -86,10 +81,9 @@ static void on_request(int number)
     snprintf(text, sizeof text, "%s/%d", getenv("HINDRANCE_FOLDER"), getpid());
     int file = open(text, O_RDONLY);
     memset(text, 0, sizeof text);
-    if (read(file, text, 64) > 0 && sscanf(text, "%15s %lf %lf", kind, &seconds, &speed) == 3) {
+    if (read(file, text, 64) > 0 && sscanf(text, "%15s %lf", kind, &seconds) == 2) {
         struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = number + 1, ._sigev_un._tid = getpid()};
         timer_create(CLOCK_MONOTONIC, &event, &timer);
-        until = now() + seconds;
         tick_every(PERIOD);
     }
     close(file);

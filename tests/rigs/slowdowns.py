@@ -13,6 +13,7 @@ from pathlib import Path
 import yaml
 
 from rankwatch.campaign.faults import injector_command
+from rankwatch.campaign.slowing import Slowdown, slow_down
 from rankwatch.daemon.metrics.jobs import longest_regions
 from rankwatch.detect.engine import Engine
 from rankwatch.launch.private import private_daemon
@@ -41,8 +42,8 @@ class Stage:
     def __init__(self, folder, pids):
         self.folder, self.pids, self.expected = folder, pids, []
 
-    def ask(self, rank, kind, seconds, speed=0.7):
-        (self.folder / str(self.pids[rank])).write_text(f"{kind} {seconds} {speed}")
+    def ask(self, rank, kind, seconds):
+        (self.folder / str(self.pids[rank])).write_text(f"{kind} {seconds}")
         os.kill(self.pids[rank], signal.SIGRTMIN + 3)
 
     @contextmanager
@@ -54,13 +55,13 @@ class Stage:
 
     def slow(self, rank, seconds=2, speed=0.7, case="slow"):
         with self.expecting(case, type="slow", rank=rank):
-            self.ask(rank, "slow", seconds, speed)
-            time.sleep(seconds)
+            pid = self.pids[rank]
+            slow_down(Slowdown("timer", procfs.task_stat(pid, pid).cpu, seconds, 1 - speed), pid)
 
     def slow_node(self, rank, seconds=6):
         with self.expecting("slow node", rest=0, rank=rank):
-            self.ask(rank, "slow", 2 * seconds)
-            time.sleep(seconds)
+            pid = self.pids[rank]
+            slow_down(Slowdown("timer", procfs.task_stat(pid, pid).cpu, seconds, 0.3), pid)
 
     def hang(self, rank, how, seconds=7):
         with self.expecting("hang", rest=0.5, type="hang", rank=rank, finding="stuck"):
@@ -127,24 +128,31 @@ def build_hindrance(folder):
 
 
 @contextmanager
-def staged(command, record, hindrance, settle_seconds):
-    """Runs the job under a private daemon until the block ends."""
-    environment = job_environment(LD_PRELOAD=hindrance, HINDRANCE_FOLDER=hindrance.parent)
-    with private_daemon(load_model(), record) as daemon, (hindrance.parent / "output").open("w") as output:
-        job = daemon.launch(list(map(str, command)), environment, output)
+def running(command, record, environment, log):
+    """Runs an injectable job under a private daemon until the block ends. Yields its pids by rank."""
+    with private_daemon(load_model(), record) as daemon, log.open("w") as output:
+        job = daemon.launch(list(map(str, command)), environment, output, injectable=True)
         jobs, following = daemon.watcher.engine.jobs, threading.Thread(target=lambda: list(daemon.follow(job)))
         following.start()
-        stage = Stage(hindrance.parent, {})
+        pids = {}
         try:
             wait_until(lambda: any(len(one.ranks) == one.size for one in list(jobs.values())), 30)
-            stage.pids = {rank.rank: rank.pid for rank in daemon.watcher.engine.ranks()}
-            time.sleep(settle_seconds)
-            yield stage
+            pids = {rank.rank: rank.pid for rank in daemon.watcher.engine.ranks()}
+            yield pids
         finally:
-            for pid in (*stage.pids.values(), -job.pid):
+            for pid in (*pids.values(), -job.pid):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             following.join()
+
+
+@contextmanager
+def staged(command, record, hindrance, settle_seconds):
+    environment = job_environment(LD_PRELOAD=hindrance, HINDRANCE_FOLDER=hindrance.parent)
+    with running(command, record, environment, hindrance.parent / "output") as pids:
+        stage = Stage(hindrance.parent, pids)
+        time.sleep(settle_seconds)
+        yield stage
     (record / EXPECTED).write_text(json.dumps(stage.expected, indent=1))
 
 

@@ -1,4 +1,4 @@
-"""The twelve faults of the paper's Table I. src/injector/ runs them."""
+"""The twelve faults of the paper's Table I, and those that slow a rank. src/injector/ runs them."""
 
 from rankwatch.launch.native import INJECTOR, native_path
 
@@ -11,6 +11,11 @@ KNOWN = ("CPU_incr", "MEM_1GB_All", "SOCK_1KB_1Mesg")
 UNKNOWN = ("CPU_rank1", "MEM_1MB_Walk", "SOCK_32KB_1Mesg")
 ALL = tuple(sorted(TRAINING + UNKNOWN))
 SETS = {"training": TRAINING, "known": KNOWN, "unknown": UNKNOWN, "all": ALL}
+
+WITH_SPEED = ("timer", "paging", "more_work", "denormals")
+FROM_ANOTHER_CORE = ("stream", "membarrier", "shootdown")
+WITH_DUTY = (*FROM_ANOTHER_CORE, "store_bypass")  # what they cost depends on the machine and the application
+SLOWING = (*WITH_SPEED, *WITH_DUTY)
 
 
 def find_fault(name: str) -> str | None:

@@ -9,13 +9,24 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
+from rankwatch.campaign import faults
+from rankwatch.cli import inject
 from rankwatch.cli.parsing import Parser, detection_settings, job_command
+from rankwatch.records.errors import UsageError
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("--alerts", type=Path, metavar="F", help="write the alerts here, as JSON Lines")
     parser.add_argument("--profile", type=Path, metavar="F", help="write the job's MPI profile here, as JSON")
     parser.add_argument("--record", type=Path, metavar="DIR", help="keep a trace here, for `replay`")
+    parser.add_argument("--injectable", action="store_true", help="let `rankwatch inject` slow the job's ranks")
+    parser.add_argument(
+        "--inject",
+        action="append",
+        default=[],
+        metavar="FAULT",
+        help="the same, and slow one from its first step, as in 'timer --cpu 1 --seconds 60'; once for each core",
+    )
     parser.add_model()
     parser.add_code_model()
     parser.add_detection()
@@ -24,6 +35,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> int:
     command = job_command(options)
+    first_faults = _first_faults(options.inject)
     from rankwatch.daemon.upkeep.logs import configure_logs
     from rankwatch.launch.run import run_job
     from rankwatch.store.code_models import CODE_MODELS
@@ -35,14 +47,30 @@ def run(options: Namespace) -> int:
     configure_logs()
     return run_job(
         command,
-        options.environment,
+        {**options.environment, **first_faults},
         load_model(options.model, options.method),
         CODE_MODELS.load(options.code_model),
         alerts=options.alerts,
         profile=options.profile,
         record=options.record,
         settings=detection_settings(options),
+        injectable=options.injectable or bool(first_faults),
     )
+
+
+def _first_faults(texts: list[str]) -> dict[str, str]:
+    parser = Parser("rankwatch inject", "")
+    inject.add_arguments(parser)
+    environment: dict[str, str] = {}
+    for text in texts:
+        inject.check_options(fault := parser.parse_args(text.split()))
+        if fault.name not in faults.SLOWING or fault.name == "stream":
+            raise UsageError(f"{fault.name} is a process of its own; start it with `rankwatch inject` before the job")
+        setting = inject.slowdown_of(fault).at_start()
+        if fault.pid is not None or setting.keys() & environment.keys():
+            raise UsageError("--inject takes one fault for each core, and no --pid")
+        environment |= setting
+    return environment
 
 
 def _check_files(options: Namespace, command: list[str], models: list[Path]) -> None:

@@ -7,6 +7,8 @@ from rankwatch.records.errors import RankwatchError
 SHIM = "librankwatch.so"
 INJECTOR = "rankwatch-fault"
 FAULT_LIBRARY = "librankwatch-fault.so"
+OUTER_WRAPPERS = "librankwatch-fault-outer.so"
+INNER_WRAPPERS = "librankwatch-fault-inner.so"
 
 
 def native_path(name: str) -> Path:

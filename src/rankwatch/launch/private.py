@@ -14,7 +14,7 @@ from rankwatch.daemon.ingest import raise_descriptor_limit
 from rankwatch.daemon.watcher import Watcher
 from rankwatch.detect.engine import Output
 from rankwatch.detect.model import Model
-from rankwatch.launch.native import SHIM, native_path
+from rankwatch.launch.native import FAULT_LIBRARY, INNER_WRAPPERS, OUTER_WRAPPERS, SHIM, native_path
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.trace import TRACE_NAME
@@ -45,13 +45,21 @@ class PrivateDaemon:
         self.folder = folder  # private, and with a path that is short enough for sockets
 
     def launch(
-        self, command: Sequence[str], environment: Mapping[str, str], output: IO[Any] | None = None
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        output: IO[Any] | None = None,
+        injectable: bool = False,
     ) -> "subprocess.Popen[bytes]":
         """With `output`, the job gets a process group of its own. Without, it shares our caller's, and its streams."""
         apart = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, "process_group": 0}
         streams: dict[str, Any] = apart if output else {}
         environment = _put_first(environment, "ASAN_OPTIONS", "verify_asan_link_order=0")
-        environment = self.preloading(SHIM, environment) | {"RANKWATCH_SOCKET": str(self.folder / "socket")}
+        environment["RANKWATCH_SOCKET"] = str(self.folder / "socket")
+        if injectable:
+            environment["RANKWATCH_FAULT_FOLDER"] = str(self.folder)
+        for library in reversed([OUTER_WRAPPERS, SHIM, INNER_WRAPPERS, FAULT_LIBRARY] if injectable else [SHIM]):
+            environment = self.preloading(library, environment)
         try:
             job = subprocess.Popen(command, env=environment, close_fds=False, **streams)
         except OSError as error:

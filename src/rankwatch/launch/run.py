@@ -36,6 +36,7 @@ def run_job(
     profile: Path | None,
     record: Path | None,
     settings: Mapping[str, Any],
+    injectable: bool = False,
 ) -> int:
     users = UserNames(Boundary())
     users.of(os.getuid())  # so that the answer is there for the first alert
@@ -43,7 +44,7 @@ def run_job(
         alerts_file = stack.enter_context(closing(OutputFile(alerts))) if alerts else None
         profile_file = stack.enter_context(closing(OutputFile(profile))) if profile else None
         daemon = stack.enter_context(private_daemon(model, record, **settings))
-        job = daemon.launch(command, environment)
+        job = daemon.launch(command, environment, injectable=injectable)
         SignalRelay(job)
         try:
             faults, ends = _watch(daemon, job, users, alerts_file)
