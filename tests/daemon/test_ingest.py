@@ -303,7 +303,7 @@ def test_past_the_budget_a_rank_gets_one_turn_and_other_connections_share_a_mome
 
 
 @pytest.mark.parametrize(("most_connects", "cpu_budget"), [(500, 1), (10**9, 0.03)])
-def test_whoever_connects_without_end_is_barred_for_a_while_and_no_one_else(
+def test_whoever_connects_without_end_is_blocked_for_a_while_and_no_one_else(
     socket_path, monkeypatch, most_connects, cpu_budget
 ):
     def flood():

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from rankwatch.records.alert import Culprit
-from rankwatch.records.inputs import Exited, Stop
+from rankwatch.records.inputs import ROAMING, Exited, Stop
 from rigs.scenes import LAUNCHER, FakeRank, Scene, period, suspect
 
 either_sense = pytest.mark.parametrize("proc", [True, False], ids=["both senses", "events alone"])
@@ -38,7 +38,7 @@ def test_a_starved_rank_alerts_before_the_kernel_books_its_wait():
 
 @either_sense
 @pytest.mark.parametrize("habit", ["waiting", "asleep"])
-def test_a_rank_that_waits_for_a_victim_on_another_node_is_not_blamed(proc, habit):
+def test_a_rank_that_waits_for_a_victim_on_another_node_is_not_named(proc, habit):
     scene = Scene([FakeRank(0, 100, 0)], proc).run(4)
     setattr(scene.ranks[0], habit, 0.8)
     assert scene.run(3).alerts == []
@@ -62,10 +62,10 @@ def test_brief_wake_ups_neither_stretch_nor_join_faults(proc):
     assert [period(alert) for alert in scene.run(1).closed] == [(5.5, 6.5), (8.4, 9.4)]
 
 
-@pytest.mark.parametrize(("gap", "periods"), [(0.4, [(1, 3.4)]), (0.7, [(1, 2), (2.7, 3.7)])])
-def test_bursts_further_apart_than_tau_are_two_faults(gap, periods):
+@pytest.mark.parametrize(("gap", "intervals"), [(0.4, [(1, 3.4)]), (0.7, [(1, 2), (2.7, 3.7)])])
+def test_bursts_further_apart_than_tau_are_two_faults(gap, intervals):
     scene = Scene().run(1).hit([0], 1).run(gap).hit([0], 1).run(1)
-    assert [period(alert) for alert in scene.closed] == periods
+    assert [period(alert) for alert in scene.closed] == intervals
 
 
 def test_a_core_is_scanned_between_the_bursts_of_a_fault_and_not_after_it():
@@ -162,7 +162,7 @@ def test_time_that_no_task_on_the_node_took_is_no_fault():
     assert scene.run(3).alerts == []
 
 
-def test_a_step_of_the_wall_clock_does_not_bend_a_period():
+def test_a_step_of_the_wall_clock_does_not_bend_an_interval():
     scene = Scene().run(1).hit([1], 1)
     scene.clock_step = -3600
     assert [period(alert) for alert in scene.hit([1], 1).run(1).closed] == [(1, 3)]
@@ -176,3 +176,44 @@ def test_an_open_alert_closes_when_the_watching_ends(ending):
     scene.feed(ending)
     assert [period(alert) for alert in scene.run(0.1).closed] == [(1, 2)]
     assert scene.engine.open_alerts() == []
+
+
+@either_sense
+def test_a_task_that_takes_an_eighth_of_a_core_is_no_fault(proc):
+    assert Scene(proc=proc).run(4).hit([1], 10, share=0.125).run(1).alerts == []
+
+
+def test_unpinned_ranks_that_an_outside_process_drives_together_are_its_victims():
+    scene = Scene([FakeRank(rank, 100 + rank, rank, flags=ROAMING) for rank in range(2)]).run(2)
+    scene.suspects.append(suspect(900, 1, 0.1))
+    for rank in scene.ranks:
+        rank.cpu, rank.lost = 0, 0.5
+    assert [(alert.ranks, alert.culprit.pid) for alert in scene.run(1).alerts] == [([0, 1], 900)]
+
+
+def test_unpinned_ranks_that_only_the_scheduler_has_put_together_are_no_fault():
+    ranks = [FakeRank(rank, 100 + rank, 0, lost=0.5, flags=ROAMING) for rank in range(2)]
+    assert Scene(ranks, suspects=[suspect(pid, 0, 0.05) for pid in (100, 101)]).run(3).alerts == []
+
+
+def test_an_alert_waits_for_its_culprit_to_be_measured_but_not_for_long():
+    scene = Scene().run(1).hit([1], 0.6, measuring=True)
+    assert scene.alerts == []
+    assert len(scene.hit([1], 0.2, measuring=True).alerts) == 1
+
+
+def test_a_loss_that_only_a_late_batch_shows_is_not_missed():
+    class Late(FakeRank):
+        held = None
+
+        def send(self, start):
+            fresh = super().send(start)
+            late, self.held = self.held or fresh, fresh
+            return late
+
+        def sample(self):
+            self.run_ns += 10**8
+            return self.pid, self.pid, self.cpu, 0, self.run_ns, 0
+
+    (alert,) = Scene([Late(0, 100, 0)]).run(4).hit([0], 1).run(1).closed
+    assert (period(alert), alert.lost_seconds) == ((4, 5), pytest.approx(0.5))

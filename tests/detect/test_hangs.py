@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankwatch.records.inputs import Exited
+from rankwatch.records.inputs import Exited, Stop
 from rankwatch.records.profile import JobEnd
 from rigs.scenes import FakeRank, Scene, ns, period
 
@@ -84,3 +84,44 @@ def test_a_pid_that_was_in_another_run_before_does_not_keep_a_hang_from_being_fo
     (alert,) = halt(scene.run(4), [AWAY, WAITS]).run(7).alerts
     assert (alert.type, alert.run, alert.pid) == ("hang", "run", 100)
     assert [(end.run, end.finalized) for end in scene.of_kind(JobEnd)] == [("before exec", False)]
+
+
+def test_beacons_are_read_only_once_a_job_has_stood_still_for_a_while():
+    scene = Scene([FakeRank(0, 100, 0, size=1)])
+    scene.feed(scene.ranks[0].send(0, beacon=7))
+    halt(scene, [WAITS])
+    assert not scene.run(1.5).engine.wants().beacons
+    assert scene.run(1).engine.wants().beacons == [(100, 7)]
+
+
+def test_a_rank_whose_beacon_moves_does_not_hang_although_it_sends_nothing():
+    assert halted(WAITS, AWAY | {"moved_ns": ns(12)}).run(12).alerts == []
+
+
+def test_a_rank_that_is_kept_from_its_core_does_not_hang():
+    scene = halted(WAITS, AWAY)
+    scene.ranks[1].starved = True
+    assert {alert.evidence.finding for alert in scene.run(10).alerts} == {"taken"}
+
+
+def test_a_hang_goes_on_when_its_rank_is_later_kept_from_its_core():
+    scene = halted(WAITS, AWAY).run(8)
+    scene.ranks[1].starved = True
+    assert [alert.state for alert in scene.run(5).alerts if alert.type == "hang"] == ["open"]
+
+
+def test_ranks_that_all_wait_are_no_deadlock_if_the_job_has_more_elsewhere():
+    scene = halt(Scene([FakeRank(rank, 100 + rank, rank, size=4) for rank in range(2)]).run(4), [WAITS, WAITS]).run(8)
+    assert ([(job.still, job.waiting) for job in scene.engine.jobs.values()], scene.alerts) == ([(True, True)], [])
+
+
+def test_a_hang_closes_when_the_daemon_stops():
+    scene = halted(WAITS, AWAY).run(8)
+    scene.feed(Stop())
+    assert [alert.state for alert in scene.alerts] == ["open", "closed"]
+
+
+def test_a_hang_closes_when_its_rank_dies():
+    scene = halted(WAITS, AWAY).run(8)
+    scene.feed(Exited(scene.ranks.pop().pid))
+    assert [alert.state for alert in scene.run(0.5).alerts] == ["open", "closed"]

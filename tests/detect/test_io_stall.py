@@ -22,3 +22,12 @@ def test_what_is_no_stall(seconds, flags):
     scene = Scene(settings={"event_scoring": False}).run(1)
     scene.ranks[1].asleep, scene.ranks[1].flags = 0.8, flags
     assert scene.run(seconds).alerts == []
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(1, (1, 6)), (2, (1, 3))])
+def test_the_bursts_of_one_checkpoint_are_one_stall(gap, expected):
+    scene = Scene(settings={"event_scoring": False}).run(1)
+    for seconds, asleep in ((2, 0.8), (gap, 0), (2, 0.8), (3, 0)):
+        scene.ranks[1].asleep, scene.ranks[1].flags = asleep, BLOCKED if asleep else 0
+        scene.run(seconds)
+    assert [period(alert) for alert in scene.closed] == [expected]

@@ -1,7 +1,7 @@
 import pytest
 
 from rankwatch.records.inputs import CONFINED
-from rigs.scenes import FakeRank, Scene
+from rigs.scenes import FakeRank, Scene, period
 
 
 def test_ranks_that_are_bound_to_one_core_are_told_so_once():
@@ -17,3 +17,11 @@ def test_ranks_that_are_bound_to_one_core_are_told_so_once():
 @pytest.mark.parametrize(("seconds", "flags"), [(1, CONFINED), (10, 0)], ids=["briefly", "with cores to spare"])
 def test_what_is_no_oversubscription(seconds, flags):
     assert Scene([FakeRank(rank, 100 + rank, 0, lost=0.5, flags=flags) for rank in range(2)]).run(seconds).alerts == []
+
+
+def test_a_serial_stretch_does_not_end_it():
+    scene = Scene([FakeRank(rank, 100 + rank, 0, flags=CONFINED) for rank in range(2)]).run(1)
+    for seconds, lost in ((3, 0.5), (1, 0), (3, 0.5), (3, 0)):
+        scene.ranks[0].lost = scene.ranks[1].lost = lost
+        scene.run(seconds)
+    assert [period(alert) for alert in scene.closed] == [(1, 8)]

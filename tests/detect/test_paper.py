@@ -23,15 +23,15 @@ def trained(scene, labeller=None, contexts=CONTEXTS, counters=()):
     return scene
 
 
-def alerts_for(*spells):
-    """A spell is (rank, label, start, end, the share of that rank's events that get the label)."""
+def alerts_for(*intervals):
+    """An interval is (rank, label, start, end, the share of that rank's events that get the label)."""
     turn = iter(range(10**6))
 
     def label(seen):
         rank, middles = next(turn) % 2, seen.ends - seen.values[:, 0] / 2 - EPOCH
         labels = np.zeros(len(middles), np.int64)
         inside_a_window = abs(middles % 0.05 - 0.025) < 0.015
-        for victim, name, start, end, share in spells:
+        for victim, name, start, end, share in intervals:
             chosen = np.flatnonzero((middles > start) & (middles < end) & inside_a_window & (rank == victim))
             labels[chosen[:: round(1 / share)]] = LABELS.index(name)
         return labels
@@ -42,8 +42,8 @@ def alerts_for(*spells):
 
 
 def test_labels_less_than_tau_apart_are_one_fault():
-    spells = [(1, "this process mem", start, start + 0.2, 1) for start in (1, 1.6, 2.5)]
-    assert alerts_for(*spells) == [(1, "mem", (1, 1.8)), (1, "mem", (2.5, 2.7))]
+    intervals = [(1, "this process mem", start, start + 0.2, 1) for start in (1, 1.6, 2.5)]
+    assert alerts_for(*intervals) == [(1, "mem", (1, 1.8)), (1, "mem", (2.5, 2.7))]
 
 
 def test_other_process_labels_and_a_lone_window_are_no_fault():
@@ -55,8 +55,8 @@ def test_the_commonest_type_and_the_rank_with_most_labels_win_the_window():
 
 
 def test_another_type_splits_a_fault():
-    spells = (1, "this process cpu", 1, 2, 1), (1, "this process mem", 1.5, 1.55, 1)
-    assert alerts_for(*spells) == [(1, "cpu", (1, 1.5)), (1, "cpu", (1.55, 2))]
+    intervals = (1, "this process cpu", 1, 2, 1), (1, "this process mem", 1.5, 1.55, 1)
+    assert alerts_for(*intervals) == [(1, "cpu", (1, 1.5)), (1, "cpu", (1.55, 2))]
 
 
 def test_observations_are_each_events_own_and_a_missing_counter_is_not_zero():

@@ -12,7 +12,7 @@ from rigs.service import ROOT
 RUN = ROOT / "models" / "runs" / "lammps" / "lammps-faulty-000"
 
 
-def test_a_rank_is_never_blamed_for_a_victim_that_this_daemon_cannot_see():
+def test_a_rank_is_never_named_for_a_victim_that_this_daemon_cannot_see():
     faults = read_truth(RUN).faults
     for visible in (0, 1):
         header, inputs = read_trace(RUN)

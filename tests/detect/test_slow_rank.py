@@ -1,4 +1,4 @@
-"""A rank that keeps its core and runs slower, and changes of pace that are no fault."""
+"""A rank that keeps its core and runs slower, and changes of speed that are no fault."""
 
 import random
 
@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from rankwatch.detect.signals.region_time import REGION, REGIONS, TIMING, note_regions
 from rankwatch.records.wire import COMPUTE, CONTEXT, EVENT, READING
-from rigs.scenes import FakeRank, Scene, period
+from rigs.scenes import FakeRank, Scene, ns, period, reading
 
 
-def node(ranks=2, **settings):
+def node(ranks=2, waiting=0.5, **settings):
     return Scene(
-        [FakeRank(rank, 100 + rank, rank, waiting=0.5, size=4) for rank in range(ranks)], settings=settings
+        [FakeRank(rank, 100 + rank, rank, waiting=waiting, size=4) for rank in range(ranks)], settings=settings
     ).run(4)
 
 
@@ -87,3 +87,69 @@ def test_a_batch_adds_each_computation_to_its_region(rows):
     for row in range(6):
         own = [seconds for context, seconds in rows if context == row and row % 3 == COMPUTE]
         assert regions[row + 1][["new_seconds", "new_count"]].item() == pytest.approx((sum(own), len(own)))
+
+
+def test_a_slowdown_ends_when_the_rank_is_nearly_as_quick_as_before():
+    assert [period(alert) for alert in paced(paced(node(), 3, 1, 1.5), 5, 1, 1.17).closed] == [(4, 7)]
+
+
+def test_a_brief_recovery_does_not_end_a_slowdown():
+    scene = paced(paced(paced(paced(node(), 3, 1, 1.5), 0.4, 1, 1), 3, 1, 1.5), 2, 1, 1)
+    assert [period(alert) for alert in scene.closed] == [(4, 10.4)]
+
+
+@pytest.mark.parametrize(("ratio", "alerts"), [(8, 1), (12, 0)])
+def test_a_region_that_briefly_takes_over_ten_times_as_long_is_other_work(ratio, alerts):
+    assert len(paced(paced(node(waiting=0.84), 1.6, 1, ratio), 2, 1, 1).closed) == alerts
+
+
+@pytest.mark.parametrize(("waiting", "alerts"), [(0.75, 1), (0.84, 0)])
+def test_a_slow_region_that_costs_under_a_twentieth_of_the_time_does_not_matter(waiting, alerts):
+    assert len(paced(node(waiting=waiting), 5, 1, 1.6).alerts) == alerts
+
+
+def test_a_rank_that_is_preempted_is_not_also_slow():
+    scene = node()
+    scene.ranks[1].lost = 0.13
+    assert paced(scene, 5, 1, 2).alerts == []
+
+
+def test_a_rank_that_mainly_falls_behind_because_its_peer_got_quicker_is_not_slow():
+    assert paced(node(), 20, 0.8, 1.15).alerts == []
+
+
+def test_work_that_comes_and_goes_is_no_slowdown():
+    scene = node()
+    for _ in range(12):
+        paced(paced(scene, 0.4, 1, 2), 0.4, 1, 1)
+    assert scene.alerts == []
+
+
+def test_a_slowdown_that_stays_in_doubt_becomes_the_ranks_normal():
+    scene = paced(paced(paced(node(), 60, 1, 1.25), 6, 1, 2.2), 2, 1, 1.25)
+    assert [period(alert) for alert in scene.closed] == [(64, 70)]
+
+
+def test_a_ranks_first_second_is_too_little_to_compare_with():
+    scene = Scene([FakeRank(rank, 100 + rank, rank, waiting=0.5) for rank in range(2)]).run(0.6)
+    assert paced(scene, 5, 1, 2).alerts == []
+
+
+@pytest.mark.parametrize(("slow_steps", "alerts"), [(2, 0), (3, 1)])
+def test_one_or_two_long_steps_are_not_enough(slow_steps, alerts):
+    scene = Scene([FakeRank(rank, 100 + rank, rank, silent=True) for rank in range(2)])
+    for second, slow in enumerate([0.4] * 20 + [0.9] * slow_steps + [0.4] * 3):
+        scene.run(0.9)
+        for rank, work in zip(scene.ranks, (0.4, slow), strict=True):
+            step = {"events": [(0, work), (1, 1 - work)], "readings": [reading(0, work), reading(1, 1 - work)]}
+            scene.feed(rank.send(second, end_ns=ns(second + 1), **step))
+        scene.run(0.1)
+    assert len(scene.closed) == alerts
+
+
+@pytest.mark.parametrize(("swing", "alerts"), [(0, 1), (0.6, 0)])
+def test_a_slowdown_must_stand_out_from_the_ranks_usual_differences(swing, alerts):
+    scene = node(3)
+    for _ in range(10):
+        paced(paced(scene, 0.8, 1, 1 - swing, 1), 0.8, 1, 1 + swing, 1)
+    assert len(paced(paced(paced(scene, 0.8, 1, 1 - swing, 1), 2, 1, 1.9, 1), 2, 1, 1, 1).closed) == alerts

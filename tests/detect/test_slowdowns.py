@@ -32,17 +32,20 @@ def test_a_slow_rank_is_charged_the_time_that_it_lost():
     assert [(region.where, region.call) for region in slow.alert.evidence.regions] == [("before", "MPI_Bcast")]
 
 
-@pytest.mark.parametrize("habit", ["ends", "phase", "grow", "imbalance", "shift", "sleep", "master", "garbage"])
+@pytest.mark.parametrize(
+    "habit", ["ends", "phase", "grow", "imbalance", "shift", "sleep", "master", "garbage", "checkpoint"]
+)
 def test_healthy_work_raises_nothing(habit):
     replay = Replay(RUNS / "healthy" / habit, load_model())
     assert (list(replay), replay.watched_seconds > 7) == ([], True)
 
 
-@pytest.mark.parametrize(("habit", "findings"), [("serial", {"stuck"}), ("checkpoint", {"stalled"})])
-def test_what_looks_like_a_fault_at_first_does_not_page(habit, findings):
-    alerts = [alert for _, alert in Replay(RUNS / "healthy" / habit, load_model())]
-    assert {alert.evidence.finding for alert in alerts} <= findings
-    assert [alert for alert in alerts if alert.severity != "info"] == []
+def test_a_serial_stretch_looks_like_a_hang_but_does_not_page():
+    alerts = [alert for _, alert in Replay(RUNS / "healthy/serial", load_model())]
+    assert [(alert.state, alert.evidence.finding, alert.severity) for alert in alerts] == [
+        ("open", "stuck", "info"),
+        ("closed", "stuck", "info"),
+    ]
 
 
 def test_a_node_with_part_of_a_deadlock_leaves_the_verdict_to_prometheus():

@@ -69,11 +69,11 @@ def test_a_descriptor_is_written_where_it_stands(old):
 
 
 def test_a_growing_file_is_untouched_until_it_is_begun_and_can_then_be_followed(old):
-    with old.open() as follower, closing(OutputFile(old)) as output:
+    with old.open() as reader, closing(OutputFile(old)) as output:
         assert old.read_text() == "old"
         for line in ("1\n", "2\n"):
             output.append(line.encode())
-            assert follower.read() == line
+            assert reader.read() == line
 
 
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])

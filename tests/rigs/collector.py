@@ -1,7 +1,6 @@
 """A stand-in for the daemon: a real ZeroMQ PULL socket that keeps what the shim sends."""
 
 import threading
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -30,14 +29,6 @@ def checked(payload):
     assert np.allclose(np.cumsum(readings["span_seconds"], dtype=float), ends[read_at], rtol=1e-5, atol=1e-9)
     assert all((readings["off_cpu_seconds"] >= 0) & (readings["off_cpu_seconds"] <= readings["span_seconds"]))
     return batch
-
-
-def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
-    return result
 
 
 class Collector:

@@ -32,5 +32,5 @@ def fault_on(job, seconds):
     return background([*RANKWATCH, "inject", "CPU_incr", "--cpu", str(cpu), "--seconds", str(seconds)])
 
 
-def blames(fault, state):
+def names_culprit(fault, state):
     return lambda alert: alert["state"] == state and (alert["culprit"] or {}).get("pid") == fault.pid

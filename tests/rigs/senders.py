@@ -1,13 +1,18 @@
 """Processes that push made-up batches to a real daemon, as any user."""
 
+import itertools
 import multiprocessing
 import os
 import socket
 import time
 from contextlib import contextmanager, suppress
 
+import numpy as np
+
+from rankwatch.records.wire import CONTEXT
 from rigs.scenes import batch
 
+STRANGER = 61001  # a uid that has no rights
 GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(20, b"\0") + bytes(32)
 READY = b"\x04\x1a\x05READY\x0bSocket-Type\x00\x00\x00\x04PUSH"
 
@@ -85,3 +90,19 @@ def as_user(uid, work, *arguments):
     finally:
         process.kill()
         process.join()
+
+
+def flood(path, job_id, connections):
+    """Valid batches that claim another's job, each with new contexts, from the lowest priority."""
+    os.nice(19)
+    contexts, peers = np.zeros(1000, CONTEXT), []
+    for number in itertools.count():
+        contexts["id"] = 1000 * number + np.arange(1000)
+        message = frame(live_batch([(0, 1e-5)] * 10, (), contexts, run=f"run-{number % 600}", job_id=job_id))
+        with suppress(OSError):
+            if len(peers) < connections:
+                peers.append(raw_peer(path))
+                peers[-1].setblocking(False)
+        for peer in peers:
+            with suppress(OSError):
+                peer.sendall(message)

@@ -18,6 +18,7 @@ from rigs.mpi import job_environment
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 RANKWATCH = [sys.executable, "-m", "rankwatch"]
+PORTS = ["--publish", "tcp://127.0.0.1:*", "--metrics", "127.0.0.1:0"]
 
 
 def rankwatch(*arguments, **options):
@@ -33,7 +34,7 @@ def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(0.02)
     return result
 
 
@@ -83,9 +84,8 @@ class Daemon:
 @contextmanager
 def running_daemon(socket_path, *flags, **options):
     log = socket_path.with_name(f"log-{time.monotonic_ns()}")
-    ports = ["--publish", "tcp://127.0.0.1:*", "--metrics", "127.0.0.1:0"]
     with log.open("w") as stderr:
-        command = [*RANKWATCH, "daemon", "--socket", socket_path, *ports, *flags]
+        command = [*RANKWATCH, "daemon", "--socket", socket_path, *PORTS, *flags]
         process = subprocess.Popen(command, stderr=stderr, **options)
     try:
         yield Daemon(process, socket_path, log)

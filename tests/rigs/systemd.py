@@ -89,12 +89,12 @@ class Node:
         return self.running("job", "owner", "env", *settings, "/opt/habits", "none", 3000)
 
     def alert_about(self, injector, fault):
-        """Runs a fault as another user until an alert blames it."""
+        """Runs a fault as another user until an alert names it."""
         with self.running("fault", "stranger", injector, fault, type_of_fault(fault), 200) as pid:
-            blamed = wait_until(
+            named = wait_until(
                 lambda: [one for one in self.logged("fault") if (one["culprit"] or {}).get("pid") == pid]
             )
-        return blamed[0]
+        return named[0]
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from rankwatch.campaign.faults import injector_command
-from rankwatch.records.inputs import SAMPLE
+from rankwatch.records.inputs import SAMPLE, STARVED
 from rankwatch.sensors import procfs
 from rankwatch.sensors.helper import PrivateReader
 from rankwatch.sensors.schedstat import Sampler
@@ -32,10 +32,10 @@ def pinned(*command):
 
 
 def sightings(pid, ranks=()):
-    inquiry, seen = CulpritScan(PrivateReader()), []
+    scanner, seen = CulpritScan(PrivateReader()), []
     while len(seen) < 3:
         time.sleep(0.1)
-        if scan := inquiry.look({CPU}, ranks):
+        if scan := scanner.look({CPU}, ranks):
             seen += [suspect for suspect in scan.suspects if suspect.pid == pid]
     return seen
 
@@ -70,9 +70,9 @@ def test_a_stopped_thread_is_not_starved_and_a_dead_one_has_no_sample():
     assert len(os.listdir("/proc/self/fd")) == descriptors  # noqa: PTH208
 
 
-def test_an_inquiry_finds_who_runs_on_a_core_and_how_much_memory_it_touches():
+def test_a_culprit_scan_finds_who_runs_on_a_core_and_how_much_memory_it_touches():
     with pinned(*injector_command("MEM_1MB_All", 60)) as process:
-        # Several inquiries, because a TLB may keep some translations through one eviction.
+        # Several scans, because a TLB may keep some translations through one eviction.
         first, *later = (seen for _ in range(8) for seen in sightings(process.pid))
     assert (first.comm, first.uid, first.ancestors[0]) == ("rankwatch-fault", os.getuid(), os.getpid())
     assert (first.sockets, first.cgroup) == (0, procfs.cgroup(os.getpid()))
@@ -100,3 +100,25 @@ def test_a_cgroup_is_the_one_that_systemd_knows(tmp_path, monkeypatch, lines, pa
     (tmp_path / "7" / "cgroup").write_bytes(lines)
     monkeypatch.setattr(procfs, "PROC", tmp_path)
     assert procfs.cgroup(7) == path
+
+
+def test_a_sample_tells_the_time_that_a_thread_ran_and_waited_for_its_core():
+    sampler = Sampler()
+    with pinned(*injector_command("CPU_incr", 60)) as process, pinned(*injector_command("CPU_incr", 60)):
+        began, threads = time.monotonic_ns(), [(process.pid, process.pid)]
+        (first,) = np.frombuffer(sampler.sample(threads), SAMPLE)
+        time.sleep(1)
+        (last,) = np.frombuffer(sampler.sample(threads), SAMPLE)
+        ran, waited = (int(last[key] - first[key]) / (time.monotonic_ns() - began) for key in ("run_ns", "wait_ns"))
+    sampler.close()
+    assert (0 < ran < 0.6, ran + waited) == (True, pytest.approx(1, abs=0.2))
+
+
+def test_a_thread_that_could_run_and_has_not_is_starved():
+    sampler = Sampler()
+    with (
+        pinned("nice", "-n", "19", *injector_command("CPU_incr", 60)) as weak,
+        pinned(*injector_command("CPU_incr", 60)),
+    ):
+        wait_until(lambda: np.frombuffer(sampler.sample([(weak.pid, weak.pid)]), SAMPLE)[0]["flags"] & STARVED, 10)
+    sampler.close()

@@ -8,7 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from rankwatch.records.wire import CALL, COMPUTE, POLLS
-from rigs.collector import Collector, contexts_of, events_in, totals, wait_until
+from rigs.collector import Collector, contexts_of, events_in, totals
+from rigs.service import wait_until
 
 
 def ids(batches, call="MPI_Send", kind=CALL):

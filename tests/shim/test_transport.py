@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from rigs.collector import Collector, checked, events_in, totals, wait_until
+from rigs.collector import Collector, checked, events_in, totals
+from rigs.service import wait_until
 
 GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x00NULL" + bytes(48)
 READY = b"\x04\x1a\x05READY\x0bSocket-Type\x00\x00\x00\x04"

@@ -1,15 +1,12 @@
 """The history and the ledger, damaged, too new, and locked by another user."""
 
-import fcntl
-import multiprocessing
 import os
 import random
 import shutil
 import signal
 import sqlite3
 import subprocess
-import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -18,11 +15,11 @@ from rankwatch.records.errors import RankwatchError
 from rankwatch.store.history import History
 from rankwatch.store.ledger import Ledger
 from rigs.entries import closed, job_end
-from rigs.senders import as_user
+from rigs.locks import held_by_stranger, read_lock, transaction
+from rigs.senders import STRANGER, as_user
 from rigs.service import FIXTURES
 
 ROOMY = {"days": 1e6, "max_bytes": 1 << 30}
-STRANGER = 61001
 
 
 @pytest.fixture
@@ -34,30 +31,6 @@ def state(socket_path):
 def execute(path, statement):
     with closing(sqlite3.connect(path)) as database, database:
         database.execute(statement)
-
-
-def read_lock(path):
-    fcntl.lockf(file := path.open("rb"), fcntl.LOCK_SH)
-    return file
-
-
-def transaction(path):
-    (database := sqlite3.connect(path)).execute("BEGIN")
-    database.execute("SELECT * FROM sqlite_master").fetchall()
-    return database
-
-
-@contextmanager
-def held_by_stranger(lock, path):
-    def hold():
-        with closing(lock(path)):
-            held.set()
-            time.sleep(200)
-
-    held = multiprocessing.Event()
-    with as_user(STRANGER, hold) as process:
-        assert held.wait(30)
-        yield process
 
 
 DAMAGES = {

@@ -25,13 +25,10 @@ from rankwatch.store.history import History
 from rankwatch.store.status_file import read_status, status_path
 from rigs import service
 from rigs.corpus import MELT
-from rigs.jobs import background, fault_on, two_jobs
+from rigs.jobs import background, fault_on, names_culprit, two_jobs
 from rigs.mpi import job_environment
-from rigs.senders import as_user, send_job
-from rigs.service import RANKWATCH, rankwatch, running_daemon, wait_until
-
-PORTS = ["--publish", "tcp://127.0.0.1:*", "--metrics", "127.0.0.1:0"]
-STRANGER = 61001
+from rigs.senders import STRANGER, as_user, send_job
+from rigs.service import PORTS, RANKWATCH, preloading, rankwatch, running_daemon, wait_until
 
 
 def status_of(socket_path):
@@ -73,15 +70,15 @@ def test_a_job_end_goes_out_past_a_bug_in_everything_else_and_each_part_works_ag
     monkeypatch, socket_path, everything, tmp_path
 ):
     bugs = [
-        "daemon.fingerprinting:fingerprint",
-        "daemon.ipm_folder:IpmFolder._files",
+        "daemon.job_ends.fingerprinting:fingerprint",
+        "daemon.job_ends.ipm_folder:IpmFolder._files",
         "daemon.metrics.codes:CodeMetrics.collect",
         "daemon.metrics.codes:CodeMetrics.note",
-        "daemon.reconfiguring:Reconfiguring.collect",
+        "daemon.settings.reconfiguring:Reconfiguring.collect",
         "daemon.sinks.job_folder:append_entry",
         "daemon.sinks.log:LogSink.emit",
         "daemon.sinks.trace_samples:TraceSamples._take",
-        "daemon.unwatched:UnwatchedJobs.collect",
+        "daemon.job_ends.unwatched:UnwatchedJobs.collect",
         "daemon.users:UserNames.of",
         "store.history:History.add",
         "store.status_file:StatusFile.write",
@@ -93,7 +90,7 @@ def test_a_job_end_goes_out_past_a_bug_in_everything_else_and_each_part_works_ag
             assert (end["job_id"], end["code"], end["user"]) == (job_id, None, None)
         wait_until(lambda: daemon.metric("rankwatch_errors_total", part="sink") and len(contained(daemon)) >= len(bugs))
         assert daemon.metric("rankwatch_errors_total", part="sensor") >= 3
-        assert contained(daemon) == bugs
+        assert contained(daemon) == sorted(bugs)
         wait_until(lambda: daemon.metric("rankwatch_store_dropped_total", store="history") == 2)
         switch.unlink()
         send_job(socket_path, "3")
@@ -102,14 +99,31 @@ def test_a_job_end_goes_out_past_a_bug_in_everything_else_and_each_part_works_ag
 
 
 def test_a_bug_in_publishing_or_in_loading_a_model_costs_nothing_else(monkeypatch, socket_path, tmp_path):
-    bugs = ["daemon.publisher:Publisher._send", "daemon.reloading:ModelFile._take"]
+    bugs = ["daemon.publishing.publisher:Publisher._send", "daemon.settings.model_file:ModelFile._take"]
     with buggy_daemon(monkeypatch, socket_path, ["--model", tmp_path / "m"], bugs) as (daemon, switch):
         (tmp_path / "m").touch()
         send_job(socket_path, "1")
-        wait_until(lambda: daemon.logged("job_end") and contained(daemon) == bugs)
+        wait_until(lambda: daemon.logged("job_end") and contained(daemon) == sorted(bugs))
         switch.unlink()
         (tmp_path / "m").write_text("thesis")
         assert "damaged" in wait_until(lambda: daemon.logged("model_refused"))[0]["reason"]
+
+
+@pytest.mark.parametrize("bug", ["beacons:Beacons.poll", "schedstat:Sampler.sample"])
+def test_a_sensor_that_raises_costs_only_itself(monkeypatch, habits, socket_path, bug):
+    command = ["taskset", "-c", str(max(os.sched_getaffinity(0))), habits, "none", "200"]
+    with (
+        buggy_daemon(monkeypatch, socket_path, [], [f"sensors.{bug}"]) as (daemon, _),
+        background(command, env=preloading(socket_path)) as job,
+    ):
+        # Without samples, the events show a fault only once their baseline is learnt.
+        wait_until(lambda: (status := status_of(socket_path)) and any(one.seconds > 4 for one in status.jobs))
+        with fault_on(job, 100) as fault:
+            wait_until(lambda: any(map(names_culprit(fault, "open"), daemon.logged("fault"))))
+        job.kill()
+        wait_until(lambda: daemon.logged("job_end"))
+        errors = {one.labels["part"]: one.value for one in daemon.samples("rankwatch_errors_total") if one.value}
+        assert (list(errors), errors["sensor"] > 1, contained(daemon)) == (["sensor"], True, [f"sensors.{bug}"])
 
 
 def test_under_the_tests_a_bug_on_a_background_thread_ends_the_daemon(monkeypatch, socket_path, everything):

@@ -9,7 +9,7 @@ import pytest
 import zmq
 
 from rankwatch.store.models import FAULT_MODELS, load_model
-from rigs.jobs import background, blames, fault_on, two_jobs
+from rigs.jobs import background, fault_on, names_culprit, two_jobs
 from rigs.mpi import OPEN_MPI, job_environment
 from rigs.service import FIXTURES, RANKWATCH, preloading, rankwatch, running_daemon, wait_until
 
@@ -25,8 +25,8 @@ def test_one_fault_reaches_subscribers_metrics_and_the_log(habits, socket_path):
             push.connect(f"ipc://{socket_path}")
             push.send(b"\xc1 not a batch")
         with fault_on(jobs[1], 1) as fault:
-            _, opened = next_message("fault.", blames(fault, "open"))
-            topic, closed = next_message("fault.", blames(fault, "closed"))
+            _, opened = next_message("fault.", names_culprit(fault, "open"))
+            topic, closed = next_message("fault.", names_culprit(fault, "closed"))
         assert (topic, closed["id"], closed["pid"]) == ("fault.cpu", opened["id"], jobs[1].pid)
         assert daemon.metric("rankwatch_faults_total", type="cpu", cause="external", severity="info") >= 1
         assert daemon.metric("rankwatch_fault_info", job_id=closed["job_id"], culprit="rankwatch-fault") == 1
@@ -40,11 +40,11 @@ def test_watch_learns_of_an_open_alert_and_sees_a_stopping_daemon_close_it(habit
     with running_daemon(socket_path) as daemon, two_jobs(habits, socket_path, "silence") as jobs:
         wait_until(lambda: daemon.metric("rankwatch_jobs") == 2)
         with fault_on(jobs[0], 100) as fault:
-            wait_until(lambda: any(map(blames(fault, "open"), daemon.logged("fault"))))
+            wait_until(lambda: any(map(names_culprit(fault, "open"), daemon.logged("fault"))))
             with background([*RANKWATCH, "watch", "--json", "--connect", daemon.publish]) as watch:
-                opened = next(filter(blames(fault, "open"), map(json.loads, watch.stdout)))
+                opened = next(filter(names_culprit(fault, "open"), map(json.loads, watch.stdout)))
                 daemon.process.terminate()
-                closed = next(filter(blames(fault, "closed"), map(json.loads, watch.stdout)))
+                closed = next(filter(names_culprit(fault, "closed"), map(json.loads, watch.stdout)))
         assert (closed["id"], closed["pid"]) == (opened["id"], jobs[0].pid)
         assert (daemon.process.wait(), socket_path.exists()) == (0, False)
 

@@ -1,5 +1,6 @@
 """A real job that hangs, under a real daemon, and what `watch` and `job` then say."""
 
+import gzip
 import os
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from rankwatch.sensors import procfs
 from rankwatch.sensors.beacons import read_positions
 from rigs.jobs import background
 from rigs.mpi import OPEN_MPI
-from rigs.service import RANKWATCH, preloading, rankwatch, running_daemon, wait_until
+from rigs.service import FIXTURES, RANKWATCH, preloading, rankwatch, running_daemon, wait_until
 
 
 @contextmanager
@@ -56,3 +57,10 @@ def test_a_segment_that_is_no_beacon_or_anothers_gives_no_place():
         assert [(place.pid, place.call, place.inside) for place in read_positions(beacons).ranks] == [
             (os.getpid(), "MPI_Send", True)
         ]
+
+
+def test_a_beacon_of_format_1_opens_whole():
+    with segment(gzip.decompress((FIXTURES / "release-1/beacon.gz").read_bytes())) as segment_id:
+        (at,) = read_positions([(os.getpid(), segment_id)]).ranks
+    assert (at.thread, at.call, at.inside, at.module, at.offset) == (0, "MPI_Recv", True, 0, 0x11A1)
+    assert (at.moved_ns, at.polled_ns) == (2_367_864_064_271, 0)

@@ -11,17 +11,22 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from rankwatch.records.wire import CONTEXT
 from rankwatch.sensors import procfs
-from rigs.jobs import background, blames, fault_on, two_jobs
+from rigs.jobs import background, fault_on, names_culprit, two_jobs
 from rigs.mpi import MPICH, job_environment
-from rigs.senders import as_user, connected, frame, is_closed, live_batch, raw_peer, send_job, whole_job
+from rigs.senders import (
+    STRANGER,
+    as_user,
+    connected,
+    flood,
+    is_closed,
+    raw_peer,
+    send_job,
+    whole_job,
+)
 from rigs.service import RANKWATCH, preloading, rankwatch, running_daemon, wait_until
-
-STRANGER = 61001
 
 
 def ask(socket_path, *command):
@@ -43,14 +48,14 @@ def test_after_kill_9_the_open_alert_is_closed_and_the_next_fault_is_caught(habi
         with running_daemon(socket_path, "--state", tmp_path) as daemon:
             wait_until(lambda: daemon.metric("rankwatch_jobs") == 2)
             with fault_on(jobs[0], 100) as first:
-                (opened, *_) = wait_until(lambda: list(filter(blames(first, "open"), stored(tmp_path))))
+                (opened, *_) = wait_until(lambda: list(filter(names_culprit(first, "open"), stored(tmp_path))))
                 daemon.process.kill()
         with running_daemon(socket_path, "--state", tmp_path) as daemon, daemon.subscribe() as next_message:
             _, closed = next_message("fault.", lambda alert: alert["id"] == opened["id"])
             assert (closed["state"], closed["culprit"]) == ("closed", opened["culprit"])
             assert closed["end"] >= closed["start"]
             with fault_on(jobs[1], 1) as second:
-                assert next_message("fault.", blames(second, "closed"))[1]["pid"] == jobs[1].pid
+                assert next_message("fault.", names_culprit(second, "closed"))[1]["pid"] == jobs[1].pid
             assert closed in ask(socket_path, "job", jobs[0].pid)["alerts"]
         assert [job.poll() for job in jobs] == [None, None]
 
@@ -131,22 +136,6 @@ def test_the_shortest_jobs_lose_nothing_between_two_ticks(habits, socket_path, t
     assert {(end["finalized"], end["events_dropped"]) for end in daemon.logged("job_end")} == {(True, 0)}
 
 
-def flood(path, job_id, connections):
-    """Valid batches that claim another's job, each with new contexts, from the lowest priority."""
-    os.nice(19)
-    contexts, peers = np.zeros(1000, CONTEXT), []
-    for number in itertools.count():
-        contexts["id"] = 1000 * number + np.arange(1000)
-        message = frame(live_batch([(0, 1e-5)] * 10, (), contexts, run=f"run-{number % 600}", job_id=job_id))
-        with suppress(OSError):
-            if len(peers) < connections:
-                peers.append(raw_peer(path))
-                peers[-1].setblocking(False)
-        for peer in peers:
-            with suppress(OSError):
-                peer.sendall(message)
-
-
 @pytest.mark.parametrize("connections", [1, 200])
 def test_one_users_flood_hides_no_fault_of_another(habits, socket_path, tmp_path, connections):
     socket_path.parent.chmod(0o755)
@@ -161,7 +150,7 @@ def test_one_users_flood_hides_no_fault_of_another(habits, socket_path, tmp_path
         with as_user(STRANGER, flood, socket_path, str(job.pid), connections):
             wait_until(lambda: daemon.metric("rankwatch_jobs_ended_total") + daemon.metric("rankwatch_jobs") > 50)
             with fault_on(job, 100) as fault:
-                _, alert = next_message("fault.", lambda one: one["uid"] == 0 and blames(fault, "open")(one))
+                _, alert = next_message("fault.", lambda one: one["uid"] == 0 and names_culprit(fault, "open")(one))
             assert resident_bytes(daemon) - base < 256 << 20
             story = ask(socket_path, "job", job.pid)
     assert (alert["pid"], alert["user"]) == (job.pid, "root")
@@ -237,8 +226,8 @@ def test_hostile_names_stay_text_everywhere(habits, socket_path, tmp_path):
         background([*cpu, habits, "none", "200"], env=environment),
     ):
         with background([*cpu, hog, "-c", "while :; do :; done"]) as fault:
-            next_message("fault.", blames(fault, "open"))
-        name = next_message("fault.", blames(fault, "closed"))[1]["culprit"]["comm"]
+            next_message("fault.", names_culprit(fault, "open"))
+        name = next_message("fault.", names_culprit(fault, "closed"))[1]["culprit"]["comm"]
         send_job(socket_path, "\x1b]0;x\x07\n", program="\x9b2J\r", account="\u202e")
         next_message("job.end")
         assert "<b>" in name

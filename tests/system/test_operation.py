@@ -7,7 +7,7 @@ import signal
 import socket
 
 from rankwatch.store.models import FAULT_MODELS, load_model
-from rigs.jobs import background, blames, fault_on, two_jobs
+from rigs.jobs import background, fault_on, names_culprit, two_jobs
 from rigs.mpi import job_environment
 from rigs.senders import send_job
 from rigs.service import FIXTURES, json_lines, preloading, rankwatch, running_daemon, wait_until
@@ -22,7 +22,7 @@ def test_a_reload_changes_what_pages_and_a_bad_file_changes_nothing(habits, sock
 
     def severity():
         with fault_on(jobs[0], 1) as fault:
-            return next_message("fault.", blames(fault, "closed"))[1]["severity"]
+            return next_message("fault.", names_culprit(fault, "closed"))[1]["severity"]
 
     config = tmp_path / "rankwatch.toml"
     config.touch()

@@ -26,7 +26,7 @@ def test_lammps_faults_give_one_alert_each_within_a_second():
     assert len(good) == len(result.outcomes) == 12
 
 
-def test_the_events_alone_find_the_rank_and_the_period():
+def test_the_events_alone_find_the_rank_and_the_interval():
     result = judge_run(RUNS / "lammps" / "lammps-faulty-000", load_model(), proc_sampling=False)
     errors = []
     for outcome in result.outcomes:
@@ -56,12 +56,14 @@ def test_accuracy_on_the_kept_part_of_the_campaign_does_not_fall(part, faults, l
     assert slow == ["info"] * slowdowns
     assert (scored.right_rank.count, scored.alerts_right.of) == (faults, faults + slowdowns)
     assert scored.found.count >= least_found
+    assert (scored.right_rank.of, scored.alerts_right.count >= least_found) == (faults, True)
+    assert sum(outcome.right_culprit for run in runs for outcome in run.outcomes) >= least_found
 
 
 def test_the_command_on_the_models_card_fits_a_model_that_does_as_well(tmp_path):
     rankwatch("refresh", RUNS / "training", "--types-only", "--force", "--model", tmp_path / "m.rwm", check=True)
     scores = json.loads(rankwatch("evaluate", "--json", "--model", tmp_path / "m.rwm", RUNS / "lammps").stdout)["all"]
-    assert scores["found"]["count"] == scores["found"]["of"] > 0
+    assert scores["found"]["count"] == scores["found"]["of"] == 12
 
 
 def test_a_trace_cut_short_gives_its_whole_alerts_and_says_so(tmp_path):

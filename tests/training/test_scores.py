@@ -37,7 +37,7 @@ def result(*alerts, faults=(FAULT,)):
         ([], False),
     ],
 )
-def test_found_means_one_period_with_the_right_rank_and_type(alerts, found):
+def test_found_means_one_interval_with_the_right_rank_and_type(alerts, found):
     assert result(*alerts).outcomes[0].found is found
 
 

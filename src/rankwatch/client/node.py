@@ -8,6 +8,7 @@ import msgspec
 
 from rankwatch.client.events import Event, Notice
 from rankwatch.records.alert import Alert
+from rankwatch.records.alert_state import AlertState
 from rankwatch.records.heartbeat import Heartbeat
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.text import counted, printable
@@ -50,10 +51,10 @@ class Node:
         # A daemon killed between publishing a close and recording it closes that alert again.
         if alert.id in self._closed:
             return
-        if alert.state == "closed":
+        if alert.state == AlertState.CLOSED:
             self._open.pop(alert.id, None)
             self._closed.append(alert.id)
-        elif alert.state == "open":
+        elif alert.state == AlertState.OPEN:
             if self._open.get(alert.id) == alert.severity:
                 return
             self._open[alert.id] = alert.severity

@@ -26,6 +26,7 @@ from rankwatch.sensors import helper
 from rankwatch.store.status_file import read_status
 
 _PATIENCE_SECONDS = 10.0
+_ENROOT_CONFIG = "/etc/enroot"
 
 _MODEL_MEND = "another model stands in; run `rankwatch refresh`, or its --rollback"
 _MENDS = {
@@ -61,6 +62,8 @@ def examine(path: Path | None, flags: dict[str, str], environment: Mapping[str, 
         yield Finding("config", "broken", str(error))
     yield _check("shim", partial(_shim, environment))
     yield _check("slurm", _slurm)
+    if _has_pyxis():
+        yield _check("pyxis", partial(_enroot_mounts, environment))
     yield _check("kernel", _kernel)
     yield _check("helper", partial(_helper, config))
     try:
@@ -117,6 +120,25 @@ def _slurm() -> str:
             error = RankwatchError if hook == "TaskProlog" else _NoteError
             raise error(f"Slurm's {hook} does not run ours, so {loss}; see docs/slurm.md")
     return "its TaskProlog and Epilog run ours"
+
+
+def _has_pyxis() -> bool:
+    """srun lists the flags of its plugins, wherever they are configured."""
+    try:
+        return b"[pyxis]" in subprocess.run(["srun", "--help"], capture_output=True, timeout=3).stdout
+    except (OSError, subprocess.SubprocessError):
+        return False
+
+
+def _enroot_mounts(environment: Mapping[str, str]) -> str:
+    folder = Path(environment.get("ENROOT_SYSCONF_PATH") or _ENROOT_CONFIG, "mounts.d")
+    for file in sorted(folder.glob("*.fstab")):
+        if re.search(rb"^[^#\n]*\s/run/rankwatch-container\s", file.read_bytes(), re.MULTILINE):
+            return f"{file} mounts our TaskProlog into its containers"
+    raise _NoteError(
+        "Slurm fails a container's task if it finds no TaskProlog inside; "
+        f"`cp /opt/rankwatch/slurm/enroot.fstab {folder}/50-rankwatch.fstab`"
+    )
 
 
 def _kernel() -> str:

@@ -2,12 +2,6 @@
 
 from msgspec import Struct
 
-from rankwatch.records.kinds import Cause, FaultType, Severity
-
-TYPES: tuple[str, ...] = tuple(FaultType)
-CAUSES: tuple[str, ...] = tuple(Cause)
-SEVERITIES: tuple[str, ...] = tuple(Severity)
-
 
 class Culprit(Struct, frozen=True):
     pid: int

@@ -11,6 +11,7 @@ from msgspec import Struct
 from rankwatch.daemon.settings.config import Config
 from rankwatch.records import defaults
 from rankwatch.records.alert import Alert
+from rankwatch.records.alert_state import AlertState
 from rankwatch.records.entries import Entry, identity
 from rankwatch.records.errors import RankwatchError, UsageError
 from rankwatch.records.profile import JobEnd
@@ -50,7 +51,7 @@ def find_job(job_id: str, uid: int | None, config: Config, complain: Callable[[s
         )
     entries: dict[str, Entry] = {}
     for entry in (entry for source in found.values() for entry in source if entry.job_id == job_id):
-        if not (isinstance(known := entries.get(identity(entry)), Alert) and known.state == "closed"):
+        if not (isinstance(known := entries.get(identity(entry)), Alert) and known.state == AlertState.CLOSED):
             entries[identity(entry)] = entry
     running = [job for job in status.jobs if job.job_id == job_id] if status else []
     uids = sorted({entry.uid for entry in entries.values() if entry.uid is not None} | {job.uid for job in running})

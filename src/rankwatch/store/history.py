@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from rankwatch.records.alert import Alert
+from rankwatch.records.alert_state import AlertState
 from rankwatch.records.entries import KINDS, TOPICS, Entry, identity
 from rankwatch.records.profile import JobEnd
 from rankwatch.store.database import Database, Schema
@@ -118,7 +119,7 @@ def _latest(database: sqlite3.Connection, kind: type[Entry], count: int) -> list
 
 def _left_open(database: sqlite3.Connection) -> list[Alert]:
     return [
-        msgspec.structs.replace(alert, state="closed", end=round(max(seen, alert.start), 3))
+        msgspec.structs.replace(alert, state=AlertState.CLOSED, end=round(max(seen, alert.start), 3))
         for seen, alert in _select(database, "open")
     ]
 
@@ -137,7 +138,7 @@ def _uncounted(database: sqlite3.Connection) -> dict[tuple[int, str | None], lis
 
 
 def _row(entry: Entry, now: float) -> tuple[object, ...]:
-    is_open = isinstance(entry, Alert) and entry.state == "open"
+    is_open = isinstance(entry, Alert) and entry.state == AlertState.OPEN
     message = msgspec.json.encode(entry).decode()
     return TOPICS[type(entry)], identity(entry), entry.job_id, entry.uid, now, is_open, message
 

@@ -10,7 +10,7 @@ from rankwatch.detect.forest import NODE, Forest
 from rankwatch.detect.model import Application, Example, Model
 from rankwatch.detect.paper.observations import LABELS, SOFTWARE_OBSERVABLES, RelativeLabeller
 from rankwatch.detect.state.baseline import LEARNT, MAX_CONTEXTS
-from rankwatch.records.alert import TYPES
+from rankwatch.records.kinds import FaultType
 
 
 class _Forest(msgspec.Struct):
@@ -46,7 +46,7 @@ def pack(model: Model) -> bytes:
 
 def unpack(packed: bytes, checksum: str) -> Model:
     body = msgspec.msgpack.decode(packed, type=_Body)
-    fault_types = _unpack_forest(body.fault_types, TYPES)
+    fault_types = _unpack_forest(body.fault_types, tuple(FaultType))
     if strangers := sorted({*fault_types.features} - {*FEATURES}):
         raise ValueError(f"it needs {strangers[0]!r}, which this release does not know")
     applications = {name: _unpack_application(name, application) for name, application in body.applications.items()}

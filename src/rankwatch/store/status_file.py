@@ -48,6 +48,7 @@ class StatusFile:
             os.close(self._descriptor)
 
     def _replace(self, data: bytes) -> int:
+        """Not `replace_files`, which would follow a link that any user can put here, and could not keep the lock."""
         draft = self._path.with_name(f".{self._path.name}.{os.urandom(4).hex()}")  # all users may write to the folder
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:

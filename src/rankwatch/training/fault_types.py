@@ -13,6 +13,7 @@ from rankwatch.detect.forest import Forest
 from rankwatch.detect.model import Example
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
+from rankwatch.records.kinds import FaultType
 from rankwatch.records.truth import Injection
 from rankwatch.training.matching import match, reports_of
 from rankwatch.training.trees import export_trees
@@ -80,4 +81,5 @@ def _crosses(examples: Sequence[Example], chance: random.Random) -> Iterator[Exa
     for activity, kind in measured:
         for memory, memory_kind in chance.choices(measured, k=_CROSSES):
             crossed = activity | {name: memory[name] for name in _MEMORY_FEATURES if name in memory}
-            yield crossed, "sock" if kind == "sock" else "mem" if memory_kind == "mem" else "cpu"
+            by_memory = FaultType.MEM if memory_kind == FaultType.MEM else FaultType.CPU
+            yield crossed, FaultType.SOCK if kind == FaultType.SOCK else by_memory

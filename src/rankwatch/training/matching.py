@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rankwatch.records.alert import Alert
+from rankwatch.records.alert_state import AlertState
+from rankwatch.records.kinds import Kind
 from rankwatch.records.truth import Injection
 
 
@@ -69,7 +71,7 @@ def reports_of(
     reports = []
     for sent, alert in messages:
         opened.setdefault(alert.id, sent)
-        if alert.state == "closed":
+        if alert.state == AlertState.CLOSED:
             line = ancestors.get(alert.culprit.pid, ()) if ancestors and alert.culprit else ()
             reports.append(Report(alert, opened.pop(alert.id), line))
     return reports
@@ -77,7 +79,7 @@ def reports_of(
 
 def without_crowding(reports: list[Report]) -> list[Report]:
     """A campaign with more ranks than cores is rightly told so, but that is no answer to an injected fault."""
-    return [one for one in reports if not (one.alert.evidence and one.alert.evidence.finding == "crowded")]
+    return [one for one in reports if not (one.alert.evidence and one.alert.evidence.finding == Kind.CROWDED)]
 
 
 def match(faults: Iterable[Injection], reports: list[Report]) -> list[Outcome]:

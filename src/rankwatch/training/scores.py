@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from scipy.stats import binomtest, chi2
 
+from rankwatch.records.kinds import FaultType, Severity
 from rankwatch.training.matching import Outcome, Report
 
 
@@ -121,12 +122,12 @@ def score(runs: Sequence[RunResult]) -> Score:
         alerts_right=share(right for run in runs if run.outcomes for right in _alerts_right(run)),
         clean_runs_with_alert=share(run.reports for run in clean),
         clean_alerts=rate(len(clean_alerts), clean_hours),
-        clean_pages=rate(sum(alert.severity == "page" for alert in clean_alerts), clean_hours),
+        clean_pages=rate(sum(alert.severity == Severity.PAGE for alert in clean_alerts), clean_hours),
         median_delay_seconds=round(statistics.median(delays), 2) if delays else None,
         longest_delay_seconds=round(max(delays), 2) if delays else None,
         window_precision=share_of(right_windows, sum(run.windows.labelled for run in runs)),
         window_recall=share_of(right_windows, sum(run.windows.faulty for run in runs)),
-        unknown_type=share(outcome.report.alert.type == "unknown" for outcome in outcomes if outcome.report),
+        unknown_type=share(outcome.report.alert.type == FaultType.UNKNOWN for outcome in outcomes if outcome.report),
         calibration=list(_calibration(outcomes)),
     )
 
@@ -142,7 +143,9 @@ def _alerts_right(run: RunResult) -> Iterator[bool]:
 
 def _calibration(outcomes: list[Outcome]) -> Iterator[Calibration]:
     typed = [
-        (o.report.alert.confidence, o.right_type) for o in outcomes if o.report and o.report.alert.type != "unknown"
+        (o.report.alert.confidence, o.right_type)
+        for o in outcomes
+        if o.report and o.report.alert.type != FaultType.UNKNOWN
     ]
     for low, high in itertools.pairwise((0, 0.8, 0.95, 1.01)):
         if within := [(confidence, right) for confidence, right in typed if low <= confidence < high]:

@@ -57,9 +57,9 @@ class Blocklist:
 
     def apply(self, lifting: bool = False) -> None:
         if (self._until or lifting) and self._file.is_ours():
-            barred = [(_USER, 0, uid) for uid in sorted(self._until)]
+            blocked = [(_USER, 0, uid) for uid in sorted(self._until)]
             owner, *rest = ((tag, _READ_AND_WRITE, _NO_ID) for tag in (_OWNER, _GROUP, _MASK, _OTHERS))
-            acl = struct.pack("<I", _ACL_VERSION) + b"".join(struct.pack("<HHI", *e) for e in (owner, *barred, *rest))
+            acl = struct.pack("<I", _ACL_VERSION) + b"".join(struct.pack("<HHI", *e) for e in (owner, *blocked, *rest))
             try:
                 os.setxattr(self._file.path, "system.posix_acl_access", acl, follow_symlinks=False)
             except OSError as error:

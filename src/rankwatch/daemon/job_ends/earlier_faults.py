@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from rankwatch.daemon.sinks.sink import Message
 from rankwatch.records.alert import Alert
+from rankwatch.records.alert_state import AlertState
 from rankwatch.records.profile import JobEnd
 from rankwatch.store.history import Past, PastFault
 
@@ -23,7 +24,7 @@ class EarlierFaults:
 
     def add_to(self, message: Message) -> Message:
         match message:
-            case Alert(state="closed", uid=int(uid)) if message not in self._left_open:
+            case Alert(state=AlertState.CLOSED, uid=int(uid)) if message not in self._left_open:
                 if faults := self._faults.get((uid, message.run)):  # if it was found again, the engine counts it
                     faults[:] = [fault for fault in faults if fault.id != message.id]
             case JobEnd(source="shim") if (message.uid, message.run) in self._faults:

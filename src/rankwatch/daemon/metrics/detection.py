@@ -10,7 +10,9 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 
 from rankwatch.detect.engine import Engine
-from rankwatch.records.alert import CAUSES, SEVERITIES, TYPES, Alert
+from rankwatch.records.alert import Alert
+from rankwatch.records.alert_state import AlertState
+from rankwatch.records.kinds import Cause, FaultType, Severity
 from rankwatch.records.unwatched import REASONS
 
 MAX_FAULT_SERIES = 100
@@ -21,14 +23,14 @@ class DetectionMetrics:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         # Prometheus sees no increase in a counter that is born at 1.
-        self._faults = dict.fromkeys(itertools.product(TYPES, CAUSES, SEVERITIES), 0)
+        self._faults: dict[tuple[str, str, str], int] = dict.fromkeys(itertools.product(FaultType, Cause, Severity), 0)
         self._lost_seconds = 0.0
         self.unwatched = dict.fromkeys(REASONS, 0)
         self._recent: dict[str, tuple[Alert, float]] = {}  # by id, with the time at which it expires
 
     def note(self, alert: Alert) -> None:
         expires = math.inf
-        if alert.state == "closed":
+        if alert.state == AlertState.CLOSED:
             self._faults[alert.type, alert.cause, alert.severity] += 1
             self._lost_seconds += alert.lost_seconds
             expires = time.monotonic() + FAULT_SERIES_SECONDS
@@ -42,7 +44,7 @@ class DetectionMetrics:
 
         def worth(key: str) -> tuple[bool, int, bool, float]:
             alert, expires = self._recent[key]
-            return expires > now, -held[alert.uid], alert.severity == "page", expires
+            return expires > now, -held[alert.uid], alert.severity == Severity.PAGE, expires
 
         del self._recent[min(self._recent, key=worth)]
 

@@ -4,6 +4,7 @@ from collections import deque
 
 from rankwatch.daemon.sinks.sink import Message
 from rankwatch.records.alert import Alert
+from rankwatch.records.alert_state import AlertState
 from rankwatch.records.profile import JobEnd
 from rankwatch.store.history import Past
 
@@ -17,7 +18,7 @@ class RecentSink:
 
     def emit(self, message: Message) -> None:
         match message:
-            case Alert(state="closed"):
+            case Alert(state=AlertState.CLOSED):
                 self.alerts.append(message)
             case JobEnd():
                 self.ends.append(message)

@@ -1,0 +1,78 @@
+"""From scans of a core to the cause, the culprit and its features."""
+
+import pytest
+
+from rankwatch.detect.diagnose.diagnosis import Diagnosis
+from rankwatch.records.finding import CoreLoss, Finding, Victim
+from rankwatch.records.inputs import CoreTime, Scan, WorkingSet
+from rankwatch.records.kinds import Kind
+from rigs.scenes import Scene, suspect
+
+
+def job():
+    """Its ranks are the pids 100 and 101."""
+    return next(iter(Scene().run(0.1).engine.jobs.values()))
+
+
+def scan(second, *suspects, throttled=()):
+    return Scan(second * 10**9, (second + 1) * 10**9, [CoreTime(0, 0.7, 0.2, 0.1, 0)], [*suspects], [*throttled])
+
+
+def taken(seconds, asleep=0.0):
+    """Pid 100 has lost half of its time on core 0."""
+    return Finding(
+        kind=Kind.TAKEN, key=(1,), victims=(Victim(0, 100, 100),), start=0, end=seconds, lost_seconds=seconds / 2,
+        core_loss=CoreLoss({0}, False, asleep),
+    )  # fmt: skip
+
+
+def diagnosed(*suspects, throttled=(), asleep=0.0):
+    return Diagnosis(job(), [scan(0, *suspects, throttled=throttled)], True).diagnose([taken(1, asleep)], 1)[0]
+
+
+@pytest.mark.parametrize(
+    ("suspects", "cause", "tid"),
+    [
+        ([suspect(800, 0, 0.1), suspect(900, 0, 0.4)], "external", 900),
+        ([suspect(800, 0, 0.11), suspect(900, 0, 0.12)], "external", 900),
+        ([suspect(900, 0, 0.1)], "unknown", None),
+        ([suspect(900, 1, 0.5)], "unknown", None),
+        ([suspect(100, 0, 0.5)], "unknown", None),
+        ([suspect(900, 0, 0.1), suspect(100, 0, 0.4, tid=150)], "own_job", 150),
+        ([suspect(101, 0, 0.3), suspect(100, 0, 0.2, tid=150)], "own_job", 150),
+    ],
+    ids=["busiest", "two together", "too little", "another core", "itself", "own thread", "thread before rank"],
+)
+def test_the_culprit_is_the_busiest_of_those_who_explain_the_loss(suspects, cause, tid):
+    finding = diagnosed(*suspects)
+    assert (finding.kind, finding.cause, finding.culprit and finding.culprit.tid) == ("taken", cause, tid)
+
+
+@pytest.mark.parametrize(("pid", "kind", "cause"), [(100, "throttled", "quota"), (101, "taken", "external")])
+def test_a_quota_is_the_cause_if_it_held_this_rank(pid, kind, cause):
+    finding = diagnosed(suspect(900, 0, 0.5), throttled=[(pid, 0.5)])
+    assert (finding.kind, finding.cause) == (kind, cause)
+
+
+@pytest.mark.parametrize(("kernel", "kind", "cause"), [(True, "stalled", "io"), (False, "taken", "external")])
+def test_only_the_kernels_threads_serve_a_ranks_io(kernel, kind, cause):
+    finding = diagnosed(suspect(900, 0, 0.5, kernel=kernel), asleep=0.3)
+    assert (finding.kind, finding.cause) == (kind, cause)
+
+
+def test_a_scan_counts_once_however_many_ticks_see_it():
+    """Counted again, the first would outweigh the second, in which the culprit ran."""
+    scans, finding = [scan(0, suspect(800, 0, 0.3))], taken(2)
+    diagnosis = Diagnosis(job(), scans, scanning=True)
+    diagnosis.diagnose([finding], 1)
+    scans.append(scan(1, suspect(900, 0, 0.5)))
+    assert diagnosis.diagnose([finding], 2)[0].culprit.pid == 900
+
+
+def test_the_features_are_the_cores_and_the_culprits_but_a_ranks_memory_is_not_its_threads():
+    traits = {"user_seconds": 0.375, "system_seconds": 0.125, "page_faults": 50, "sockets": 3}
+    shared = {"core_system_share": 0.2, "core_softirq_share": 0.1, "system_share": 0.25, "page_faults_a_second": 100}
+    own = {"resident_bytes": 1 << 20, "sockets": 3, "anonymous_working_set": 4096, "working_set": 8192}
+    outside = diagnosed(suspect(900, 0, 0.5, working_set=WorkingSet(4096, 8192), **traits))
+    assert outside.culprit_features == pytest.approx(shared | own)
+    assert diagnosed(suspect(100, 0, 0.5, tid=150, **traits)).culprit_features == pytest.approx(shared)

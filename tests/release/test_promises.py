@@ -1,0 +1,43 @@
+"""What the release 52002f9 offered and found still holds. record.py in its fixtures' folder wrote that down."""
+
+import gzip
+import json
+
+import msgspec
+import pytest
+
+from rankwatch.store.models import load_model
+from rankwatch.training.replay import Replay
+from rigs.interfaces import LISTS
+from rigs.service import FIXTURES, ROOT
+
+RELEASE = FIXTURES / "release-1"
+NAMES = json.loads((RELEASE / "interfaces.json").read_text())
+ALERTS = json.loads(gzip.decompress((RELEASE / "alerts.json.gz").read_bytes()))
+
+
+def on_the_keys_of(old, new):
+    """A later release may add keys, at any depth."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: on_the_keys_of(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list):
+        return [*map(on_the_keys_of, old, new), *new[len(old) :]]
+    return new
+
+
+@pytest.mark.parametrize("part", NAMES)
+def test_every_released_name_is_still_there(part):
+    assert NAMES[part]
+    assert set(NAMES[part]) - set(LISTS[part](ROOT)) == set()
+
+
+@pytest.mark.parametrize("run", ALERTS)
+def test_a_recorded_run_gives_the_alerts_that_the_release_gave_and_at_the_same_times(run):
+    alerts = json.loads(msgspec.json.encode(list(Replay(ROOT / run, load_model()))))
+    assert on_the_keys_of(ALERTS[run], alerts) == ALERTS[run]
+
+
+def test_a_new_key_is_let_through_but_no_new_alert_and_no_lost_key():
+    old = [{"evidence": {"share": 1}}]
+    assert on_the_keys_of(old, [{"new": 1, "evidence": {"new": 1, "share": 1}}]) == old
+    assert old not in [on_the_keys_of(old, new) for new in (old * 2, [], [{"evidence": {}}], [{"evidence": None}])]
