@@ -5,8 +5,8 @@ import os
 import signal
 import subprocess
 import tempfile
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -130,20 +130,27 @@ def build_hindrance(folder):
 @contextmanager
 def running(command, record, environment, log):
     """Runs an injectable job under a private daemon until the block ends. Yields its pids by rank."""
-    with private_daemon(load_model(), record) as daemon, log.open("w") as output:
-        job = daemon.launch(list(map(str, command)), environment, output, injectable=True)
-        jobs, following = daemon.watcher.engine.jobs, threading.Thread(target=lambda: list(daemon.follow(job)))
-        following.start()
-        pids = {}
+    launched, pids = [], {}
+
+    def watch():  # a daemon counts its own CPU time on the thread that made it
+        with private_daemon(load_model(), record) as daemon, log.open("w") as output:
+            job = daemon.launch(list(map(str, command)), environment, output, injectable=True)
+            launched.append((daemon.watcher.engine, job))
+            for _ in daemon.follow(job):
+                pass
+
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(watch)
+        ((engine, job),) = wait_until(lambda: launched or (watching.done() and watching.result()), 300)
         try:
-            wait_until(lambda: any(len(one.ranks) == one.size for one in list(jobs.values())), 30)
-            pids = {rank.rank: rank.pid for rank in daemon.watcher.engine.ranks()}
+            wait_until(lambda: any(len(one.ranks) == one.size for one in list(engine.jobs.values())), 30)
+            pids = {rank.rank: rank.pid for rank in engine.ranks()}
             yield pids
         finally:
             for pid in (*pids.values(), -job.pid):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-            following.join()
+        watching.result()
 
 
 @contextmanager
