@@ -8,13 +8,14 @@
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || __SIZEOF_POINTER__ != 8
 #error "the shim needs a 64-bit little-endian processor"
 #endif
-_Static_assert(sizeof(struct context) == 24 && sizeof(struct reading) == 48, "rows of the wire format");
+_Static_assert(sizeof(struct context) == 24 && sizeof(struct reading) == 48 && sizeof(struct probe) == 24,
+               "rows of the wire format");
 
 enum {
     WIRE_VERSION = 1,
-    MAP_KEYS = 30,
+    MAP_KEYS = 31,
     /* Keys, numbers and names; all but the tables and `calls`. */
-    HEADER_BYTES = 576 + PATHS_SIZE + (5 + MAX_COUNTERS) * (NAME_SIZE + 5) + MAX_MODULES * (MODULE_NAME_SIZE + 5),
+    HEADER_BYTES = 592 + PATHS_SIZE + (5 + MAX_COUNTERS) * (NAME_SIZE + 5) + MAX_MODULES * (MODULE_NAME_SIZE + 5),
     BYTES_PER_CALL = sizeof(struct total) + sizeof call_rows->name,
     /* More than one MPI call can add after the batch was found not to be full. */
     SPARE_BYTES = 512,
@@ -32,7 +33,7 @@ void batch_restart(struct batch *batch, int64_t start_ns)
     batch->event_limit = MAX_MESSAGE_BYTES / sizeof(struct event);
     take_room(batch, HEADER_BYTES + SPARE_BYTES + batch->call_count * BYTES_PER_CALL);
     batch->generation += 1 << 16; /* the recorder adds a kind and a size class to it */
-    batch->event_count = batch->context_count = batch->reading_count = batch->folded = 0;
+    batch->event_count = batch->context_count = batch->reading_count = batch->probe_count = batch->folded = 0;
     batch->start_ns = batch->end_ns = start_ns;
     memset(batch->context_slots, 0, sizeof batch->context_slots);
 }
@@ -70,6 +71,15 @@ void batch_add_reading(struct batch *batch, struct reading reading)
     batch->cpu = reading.cpu;
     take_room(batch, sizeof reading);
     __atomic_store_n(&batch->reading_count, batch->reading_count + 1, __ATOMIC_RELEASE);
+}
+
+void batch_add_probe(struct batch *batch, struct probe probe)
+{
+    if (batch->probe_count == MAX_PROBES)
+        return;
+    batch->probes[batch->probe_count] = probe;
+    take_room(batch, sizeof probe);
+    __atomic_store_n(&batch->probe_count, batch->probe_count + 1, __ATOMIC_RELEASE);
 }
 
 static uint8_t *put_tagged(uint8_t *out, uint8_t tag, uint64_t value, int bytes)
@@ -155,12 +165,14 @@ void batch_send(struct batch *batch, const struct sites *sites, enum ending endi
     size_t readings = __atomic_load_n(&batch->reading_count, __ATOMIC_ACQUIRE);
     size_t events = __atomic_load_n(&batch->event_count, __ATOMIC_ACQUIRE);
     size_t contexts = __atomic_load_n(&batch->context_count, __ATOMIC_ACQUIRE);
+    size_t probes = __atomic_load_n(&batch->probe_count, __ATOMIC_ACQUIRE);
     size_t calls = __atomic_load_n(&batch->call_count, __ATOMIC_ACQUIRE);
     int modules = __atomic_load_n(&sites->module_count, __ATOMIC_ACQUIRE);
     uint64_t sequence = batch->sequence++, folded = batch->folded;
 
     uint8_t *start = transport_reserve(HEADER_BYTES + calls * BYTES_PER_CALL + contexts * sizeof(struct context) +
-                                       events * sizeof(struct event) + readings * sizeof(struct reading));
+                                       events * sizeof(struct event) + readings * sizeof(struct reading) +
+                                       probes * sizeof(struct probe));
     if (!start) {
         batch->dropped += events + folded;
         return;
@@ -181,5 +193,6 @@ void batch_send(struct batch *batch, const struct sites *sites, enum ending endi
     out = put_table(out, "contexts", batch->contexts, contexts * sizeof(struct context));
     out = put_table(out, "events", batch->events, events * sizeof(struct event));
     out = put_table(out, "readings", batch->readings, readings * sizeof(struct reading));
+    out = put_table(out, "probes", batch->probes, probes * sizeof(struct probe));
     transport_commit(out - start, events + folded, &batch->dropped);
 }

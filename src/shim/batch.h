@@ -4,13 +4,14 @@
  * rank's lock, so the thread that ends the process can send them while it holds that. */
 #pragma once
 #include "calls.h"
+#include "probes.h"
 #include "readings.h"
 #include "sites.h"
 #include "transport.h"
 
 enum kind { COMPUTATION, SINGLE_CALL, POLLS };
 enum ending { GOES_ON, THREAD_ENDS, RANK_FINALIZED };
-enum { MAX_CONTEXTS = 1024, CONTEXT_SLOTS = 2 * MAX_CONTEXTS };
+enum { MAX_CONTEXTS = 1024, CONTEXT_SLOTS = 2 * MAX_CONTEXTS, MAX_PROBES = 64 };
 
 struct total {
     uint64_t count, nanoseconds, bytes;
@@ -29,7 +30,7 @@ struct event {
 struct batch {
     int event_limit;     /* falls as the other tables grow */
     uint64_t generation; /* changes whenever the tables are emptied */
-    uint32_t event_count, context_count, reading_count, folded;
+    uint32_t event_count, context_count, reading_count, probe_count, folded;
     int64_t start_ns, end_ns;
 
     int slot, tid, cpu;
@@ -40,6 +41,7 @@ struct batch {
     struct total totals[CALL_COUNT];
 
     uint16_t context_slots[CONTEXT_SLOTS]; /* 1 + an index into `contexts` */
+    struct probe probes[MAX_PROBES];
     struct context contexts[MAX_CONTEXTS];
     struct event events[MAX_MESSAGE_BYTES / sizeof(struct event)];
     struct reading readings[MAX_MESSAGE_BYTES / sizeof(struct reading)];
@@ -53,6 +55,8 @@ uint32_t batch_context_row(struct batch *batch, const struct context *context);
 
 /* Attaches it to the latest event. */
 void batch_add_reading(struct batch *batch, struct reading reading);
+
+void batch_add_probe(struct batch *batch, struct probe probe);
 
 /* Queues the batch, or counts it as dropped. The caller holds the rank's lock. */
 void batch_send(struct batch *batch, const struct sites *sites, enum ending ending);

@@ -114,6 +114,7 @@ bool rank_prepare(const struct library *mpi)
     if (pthread_key_create(&thread_exit, end_thread) != 0 || __register_atfork(NULL, NULL, forget_in_child, NULL) != 0)
         return false;
     clock_prepare();
+    probes_prepare();
     identity_discover();
     sites_prepare();
     transport_open();

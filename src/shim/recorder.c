@@ -14,6 +14,7 @@ void recorder_start(struct recorder *recorder)
 {
     int64_t now_ns = clock_synchronise(&recorder->clock);
     meter_start(&recorder->meter, now_ns);
+    prober_start(&recorder->prober, now_ns);
     batch_restart(&recorder->batch, now_ns);
     recorder->batch.tid = syscall(SYS_gettid);
     recorder->batch.cpu = sched_getcpu();
@@ -53,6 +54,7 @@ static bool flush_is_due(const struct recorder *recorder, int64_t now_ns)
 static void schedule_reading(struct recorder *recorder, int64_t now_ns)
 {
     int64_t due_ns = now_ns + READING_INTERVAL;
+    due_ns = due_ns < recorder->prober.due_ns ? due_ns : recorder->prober.due_ns;
     recorder->reading_due_ns = due_ns < recorder->flush_due_ns ? due_ns : recorder->flush_due_ns;
 }
 
@@ -61,6 +63,8 @@ static void send_batch(struct recorder *recorder)
     bool locked = lock_if_watched();
     if (locked)
         batch_send(&recorder->batch, &recorder->sites, GOES_ON);
+    if (locked && transport_is_asked_to_look())
+        probes_look_closer(recorder->batch.end_ns);
     batch_restart(&recorder->batch, recorder->batch.end_ns);
     if (locked)
         unlock();
@@ -92,6 +96,15 @@ static void report(struct recorder *recorder, struct reading reading, bool flush
     schedule_reading(recorder, now_ns);
 }
 
+/* Its time goes to the call's event, so that the job's computation is timed without it. */
+static void probe(struct recorder *recorder)
+{
+    const struct rusage *usage = &recorder->meter.usage;
+    struct probe probe;
+    if (prober_run(&recorder->prober, &recorder->clock, usage->ru_nvcsw + usage->ru_nivcsw, &probe))
+        batch_add_probe(&recorder->batch, probe);
+}
+
 struct visit recorder_enter_slowly(struct recorder *recorder, const struct binding *binding, const void *caller,
                                    const void *frame)
 {
@@ -112,6 +125,8 @@ struct visit recorder_enter_slowly(struct recorder *recorder, const struct bindi
         add_event(recorder, site, COMPUTATION, recorder->previous_id, now_ns);
     else
         schedule_reading(recorder, now_ns);
+    if (read && now_ns >= recorder->prober.due_ns)
+        probe(recorder);
     if (read)
         report(recorder, reading, flush, now_ns);
     batch->totals[site->row].count++;

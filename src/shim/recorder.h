@@ -27,6 +27,7 @@ struct recorder {
     struct meter meter;
     struct batch batch;
     struct sites sites;
+    struct prober prober;
 };
 
 /* For the calling thread. The recorder is all zero, or was left by a thread that ended. */

@@ -196,6 +196,15 @@ void transport_commit(size_t size, uint64_t events, uint64_t *dropped)
     transport_send(0);
 }
 
+bool transport_is_asked_to_look(void)
+{
+    /* The caller has just queued a batch, which checked that the descriptor is still ours. */
+    static const char look[] = {COMMAND, 5, 4, 'L', 'O', 'O', 'K'};
+    char commands[32 * sizeof look];
+    ssize_t length = ready ? recv(connection.number, commands, sizeof commands, MSG_DONTWAIT) : 0;
+    return length >= (ssize_t)sizeof look && memcmp(commands + length - sizeof look, look, sizeof look) == 0;
+}
+
 bool transport_has_backlog(void)
 {
     return first;

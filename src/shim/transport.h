@@ -21,6 +21,9 @@ void transport_commit(size_t size, uint64_t events, uint64_t *dropped);
 /* Sends what the socket takes, and waits for it to take more until `deadline_ns`; 0 for no wait. */
 void transport_send(int64_t deadline_ns);
 
+/* Whether the daemon has asked for a closer look since the last call. */
+bool transport_is_asked_to_look(void);
+
 /* May be called without the lock. */
 bool transport_has_backlog(void);
 

@@ -90,6 +90,7 @@ class Watcher:
             self._feed(record)
         outputs += self._tick()
         self._wanted = self.engine.wants()
+        self._ingest.ask_to_look(self._wanted.closer_looks)
         for sensor in self._sensors:
             with self._boundary.around(Part.SENSOR, type(sensor).__name__):
                 sensor.prepare(self._wanted)

@@ -57,6 +57,7 @@ class Requests:
     beacons: Sequence[tuple[int, int]] = ()  # the pid and beacon of each rank whose position should be read
     contended_cpus: frozenset[int] = frozenset()  # to be scanned for a culprit
     slow_cpus: frozenset[int] = frozenset()  # whose hardware should be read
+    closer_looks: frozenset[int] = frozenset()  # the pids of the ranks that should probe for longer
 
     def __or__(self, other: "Requests") -> "Requests":
         """No two finders ask for the same kind of thing."""

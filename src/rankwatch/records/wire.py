@@ -13,8 +13,13 @@ WIRE_VERSION = 1
 MAX_BATCH_BYTES = 65_536
 MAX_COUNTERS = 4
 MAX_THREADS = 256
+MAX_PROBES = 64
 
 COMPUTE, CALL, POLLS = 0, 1, 2
+
+CLOCK, UNITS, STORES, CACHE, MEMORY = range(5)
+PIECES = 5
+"""The pieces of fixed work in a probe, named for what their time follows."""
 
 CONTEXT = np.dtype(
     [
@@ -38,6 +43,15 @@ READING = np.dtype(
         ("major_faults", "<u4"),
         ("cpu", "<i4"),
         ("counters", "<f4", (MAX_COUNTERS,)),
+    ]
+)
+PROBE = np.dtype(
+    [
+        ("pieces", "<u2", (PIECES,)),  # these, and all that follows `gaps`, are nanoseconds
+        ("gaps", "<u2"),
+        ("spin", "<u4"),
+        ("gap_time", "<u4"),
+        ("cost", "<u4"),
     ]
 )
 TOTAL = np.dtype([("count", "<u8"), ("nanoseconds", "<u8"), ("bytes", "<u8")])
@@ -85,6 +99,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     account: _Name = ""
     beacon: Annotated[int, Meta(ge=-1, lt=2**31)] = -1
     paths: Annotated[bytes, Meta(max_length=1024)] = b""
+    probes: Annotated[bytes, Meta(max_length=MAX_PROBES * PROBE.itemsize)] = b""
 
 
 class Batch(msgspec.Struct, gc=False):
@@ -95,6 +110,7 @@ class Batch(msgspec.Struct, gc=False):
     contexts: NDArray[Any]
     events: NDArray[Any]
     readings: NDArray[Any]
+    probes: NDArray[Any]
 
 
 _decode = msgspec.msgpack.Decoder(Message).decode
@@ -118,6 +134,7 @@ def decode_batch(payload: bytes) -> Batch:
             np.frombuffer(message.contexts, CONTEXT),
             np.frombuffer(message.events, EVENT),
             np.frombuffer(message.readings, READING),
+            np.frombuffer(message.probes, PROBE),
         )
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise MalformedBatchError(str(error)) from error

@@ -28,7 +28,7 @@ class Peer:
         self.pending = self.readable or (frame is not None and bool(parser.unread))
         if isinstance(frame, Reply):
             if frame.data:
-                self._send(frame.data)
+                self.send(frame.data)
             return None
         return frame
 
@@ -49,7 +49,7 @@ class Peer:
         self.parser.feed(data)
         return True
 
-    def _send(self, data: bytes) -> None:
+    def send(self, data: bytes) -> None:
         """What a peer leaves unread is the daemon's memory, so it gets the kernel's smallest buffer and no more."""
         with suppress(OSError):
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 0)

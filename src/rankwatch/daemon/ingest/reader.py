@@ -3,14 +3,14 @@
 import select
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from pathlib import Path
 
 from rankwatch.boundary import Boundary
 from rankwatch.daemon.ingest import limits
 from rankwatch.daemon.ingest.listener import Listener
 from rankwatch.daemon.ingest.peer import Peer
-from rankwatch.daemon.ingest.zmtp import ProtocolError
+from rankwatch.daemon.ingest.zmtp import LOOK, ProtocolError
 from rankwatch.records.inputs import Received
 from rankwatch.records.wire import MAX_BATCH_BYTES
 
@@ -67,6 +67,11 @@ class Ingest:
             yield from self._last_turns(began + _DRAIN_SECONDS, set(ranks()))
         if self._unproven:
             yield from self._end_slow_handshakes(began - limits.HANDSHAKE_SECONDS)
+
+    def ask_to_look(self, pids: Set[int]) -> None:
+        for peer in self._peers.values() if pids else ():
+            if peer.pid in pids and peer.parser.ready:
+                peer.send(LOOK)
 
     def close(self) -> None:
         self._listener.close()

@@ -21,6 +21,7 @@ def _command(body: bytes) -> bytes:
 HANDSHAKE = (b"\xff" + bytes(8) + b"\x7f\x03\x01" + _MECHANISM).ljust(GREETING_BYTES, b"\0") + _command(
     _READY + b"\x0bSocket-Type\0\0\0\x04PULL"
 )
+LOOK = _command(b"\x04LOOK")  # our own command: it asks a shim to probe for longer, for a moment
 
 
 class ProtocolError(ValueError):
