@@ -40,6 +40,7 @@ from rankwatch.daemon.sinks.recent import RecentSink
 from rankwatch.daemon.sinks.sink import Beat, Sink
 from rankwatch.daemon.sinks.subscribers import SubscriberSink
 from rankwatch.daemon.sinks.trace_samples import TraceSamples
+from rankwatch.daemon.sinks.usual_speed import UsualSpeeds
 from rankwatch.daemon.status_writer import StatusWriter
 from rankwatch.daemon.upkeep import sd_notify
 from rankwatch.daemon.upkeep.background import Background
@@ -132,10 +133,13 @@ class _Service:
 
     def _open_sinks(self, setup: Setup, keep: Callable[[Any], Any]) -> None:
         config, boundary, repairs = setup.config, self._boundary, setup.repairs
-        storing: list[HistorySink | JobFolderSink | TraceSamples] = []
+        storing: list[HistorySink | JobFolderSink | TraceSamples | UsualSpeeds] = []
         self._history = HistorySink(setup.state, config, boundary, repairs) if setup.state else None
         if self._history:
             storing.append(self._history)
+        if setup.state:
+            storing.append(speeds := UsualSpeeds(setup.state, self._engine, repairs))
+            self._watcher.sensors.append(speeds)
         if config.job_folder:
             storing.append(JobFolderSink(Path(config.job_folder), config.host, boundary, repairs))
         if config.trace_folder:

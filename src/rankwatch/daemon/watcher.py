@@ -47,8 +47,8 @@ class Watcher:
         self._own = OwnTime()
         self._sampler = Sampler()
         self._boundary = self.engine.boundary
-        self._sensors: list[Sensor] = [Exits(), Scanner(self._boundary, helper), Beacons()]
-        self._sensors += [HardwareSensor(self._boundary)] if settings.proc_sampling else []
+        self.sensors: list[Sensor] = [Exits(), Scanner(self._boundary, helper), Beacons()]
+        self.sensors += [HardwareSensor(self._boundary)] if settings.proc_sampling else []
         self._wanted = Requests()
         self._ingest = Ingest(socket, lambda: self.engine.settings.cpu_budget, self._boundary)
         self._trace = TraceWriter(record, settings, model.checksum) if record else None
@@ -91,7 +91,7 @@ class Watcher:
         outputs += self._tick()
         self._wanted = self.engine.wants()
         self._ingest.ask_to_look(self._wanted.closer_looks)
-        for sensor in self._sensors:
+        for sensor in self.sensors:
             with self._boundary.around(Part.SENSOR, type(sensor).__name__):
                 sensor.prepare(self._wanted)
         return outputs
@@ -110,7 +110,7 @@ class Watcher:
         return self._feed(Stop())
 
     def close(self) -> None:
-        for sensor in self._sensors:
+        for sensor in self.sensors:
             sensor.close()
         self._sampler.close()
         self._ingest.close()
@@ -132,7 +132,7 @@ class Watcher:
 
     def _poll(self) -> list[Input]:
         sensed: list[Input] = []
-        for sensor in self._sensors:
+        for sensor in self.sensors:
             with self._boundary.around(Part.SENSOR, type(sensor).__name__):
                 sensed += sensor.poll(time.monotonic_ns(), self._wanted)
         return sensed

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import pkgutil
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +25,7 @@ from rankwatch.detect.state.registry import OverQuotaError, Registry
 from rankwatch.detect.state.validation import check_rows
 from rankwatch.records.alert import Alert
 from rankwatch.records.finding import Finding, Requests
-from rankwatch.records.inputs import Exited, Input, Positions, Received, Scan, Stop, Tick
+from rankwatch.records.inputs import Exited, Hardware, Input, Positions, Received, Scan, Stop, Tick, UsualSpeed
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import MAX_BATCH_BYTES, Batch, MalformedBatchError, decode_batch
@@ -115,6 +115,10 @@ class Engine:
                 self._scans.append(record)
             case Positions(ranks):
                 node.positions = {position.pid: position for position in ranks}
+            case Hardware():
+                node.hardware = record
+            case UsualSpeed():
+                node.usual_speed = record
             case Exited(pid):
                 self.registry.mark_exited(pid, node.tick.now_ns)
             case Stop():
@@ -230,13 +234,18 @@ class Engine:
 
     def _find(self) -> dict[Job, list[Finding]]:
         found: dict[Job, list[Finding]] = defaultdict(list)
+        jobs: dict[str, Iterable[Job]] = {}
         for name, finder in self._finders.items():
             try:
-                for job in finder.label():
-                    with self.boundary.around(Part.FINDER, name):
-                        found[job] += finder.findings(job)
+                jobs[name] = finder.label()
             except Exception as error:
                 self.boundary.contain(error, Part.FINDER, name)
+        with self.boundary.around(Part.SENSOR, "learning"):
+            self.signals.learn()
+        for name, its_jobs in jobs.items():
+            for job in its_jobs:
+                with self.boundary.around(Part.FINDER, name):
+                    found[job] += self._finders[name].findings(job)
         return found
 
     def _alerts_of(self, job: Job, findings: list[Finding]) -> list[Alert]:
@@ -246,4 +255,5 @@ class Engine:
             return list(stages.paper.advance(tick.now_ns * 1e-9, tick.clock_offset, final))
         if not findings and stages.alerts.idle:
             return []
-        return list(stages.alerts.advance(stages.diagnosis.diagnose(findings, tick.now_ns * 1e-9), tick.clock_offset))
+        findings = stages.diagnosis.diagnose(findings, self._node.recent_hardware(), tick.now_ns * 1e-9)
+        return list(stages.alerts.advance(findings, tick.clock_offset))

@@ -14,11 +14,13 @@ from rankwatch.detect.signals.intake import Signals
 from rankwatch.detect.state.jobs import Job
 from rankwatch.detect.state.threads import Thread, Threads
 from rankwatch.records.finding import Finding, Requests
-from rankwatch.records.inputs import Position, Tick
+from rankwatch.records.inputs import Hardware, Position, Tick, UsualSpeed
 from rankwatch.records.kinds import Cause, Kind
 from rankwatch.records.settings import DetectionSettings
 
 NOTHING = Requests()
+
+_HARDWARE_LASTS_NS = 12_000_000_000  # during a lasting fault it is read every 5 s
 
 
 @dataclass(slots=True)
@@ -32,16 +34,22 @@ class NodeView:
     tick_before: Tick
     stopping: bool = False
     positions: Mapping[int, Position] = field(default_factory=dict)  # by pid; those read since the tick before
+    hardware: Hardware | None = None  # the latest, which may be old
+    usual_speed: UsualSpeed | None = None
     open_findings: list[Finding] = field(default_factory=list)  # of all finders, at the tick before
 
-    def slots_with(self, kind: Kind) -> NDArray[np.bool_]:
+    def slots_with(self, kind: Kind, cause: Cause | None = None) -> NDArray[np.bool_]:
         """Whether each slot's thread is the victim of such a finding. Finders learn of each other only in this way."""
         marked = np.zeros(len(self.threads.table.rows), np.bool_)
         for finding in self.open_findings:
-            for victim in finding.victims if finding.kind is kind else ():
+            for victim in finding.victims if finding.kind is kind and cause in (None, finding.cause) else ():
                 if thread := self.threads.by_id.get((victim.pid, victim.tid)):
                     marked[thread.slot] = True
         return marked
+
+    def recent_hardware(self) -> Hardware | None:
+        recent = self.hardware and self.tick.now_ns - self.hardware.end_ns < _HARDWARE_LASTS_NS
+        return self.hardware if recent else None
 
 
 class Finder(ABC):

@@ -21,10 +21,13 @@ class Region(Struct, frozen=True):
     ranks: list[int]
 
 
-class Evidence(Struct, frozen=True):
+class Evidence(Struct, frozen=True, omit_defaults=True):
     finding: str  # a Kind
     share: float  # of its time that the worst-hit rank lost
     regions: list[Region]
+    reason: str | None = None  # these three are for the type `slow`
+    measurements: dict[str, float] = {}
+    advice: str | None = None
 
 
 class Alert(Struct, frozen=True, kw_only=True):

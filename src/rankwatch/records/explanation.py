@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from rankwatch.records.alert import Alert, Region
 from rankwatch.records.kinds import Cause, rule_of
+from rankwatch.records.reasons import MEASURED
 from rankwatch.records.text import printable, ranks_words
 
 _ADVICE: dict[str, str] = {
@@ -31,4 +32,6 @@ def explain(alert: Alert, name_site: Callable[[Region], str | None]) -> str:
         most=f", most of all in {regions[0][1]}" if regions else "",
         positions="; ".join(f"{ranks_words(ranks)} in {where}" for ranks, where in regions),
     )
-    return printable(f"{seen}. {rule.advice or _ADVICE.get(alert.cause, '')}".strip())
+    measured = [form.format(value) for name, value in evidence.measurements.items() if (form := MEASURED.get(name))]
+    why = f" Measured: {'; '.join(measured)}." if measured else ""
+    return printable(f"{seen}.{why} {evidence.advice or rule.advice or _ADVICE.get(alert.cause, '')}".strip())

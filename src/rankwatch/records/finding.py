@@ -1,12 +1,13 @@
 """What a finder says of a job, and what it asks the sensors for."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rankwatch.records.alert import Region
 from rankwatch.records.inputs import Suspect
 from rankwatch.records.kinds import Cause, Kind
+from rankwatch.records.reasons import Reason
 
 
 class Victim(NamedTuple):
@@ -43,6 +44,8 @@ class Finding:
     cpu: int | None = None
     abnormality: float = 0.0
     regions: tuple[Region, ...] = ()
+    reason: Reason | None = None
+    measurements: Mapping[str, float] = field(default_factory=dict)
     core_loss: CoreLoss | None = None
     culprit: Suspect | None = None
     culprit_features: Mapping[str, float] = field(default_factory=dict)
@@ -60,5 +63,11 @@ class Requests:
     closer_looks: frozenset[int] = frozenset()  # the pids of the ranks that should probe for longer
 
     def __or__(self, other: "Requests") -> "Requests":
-        """No two finders ask for the same kind of thing."""
-        return replace(self, **{one.name: value for one in fields(other) if (value := getattr(other, one.name))})
+        return Requests(
+            [*self.ranks, *other.ranks],
+            [*self.silent_ranks, *other.silent_ranks],
+            [*self.beacons, *other.beacons],
+            self.contended_cpus | other.contended_cpus,
+            self.slow_cpus | other.slow_cpus,
+            self.closer_looks | other.closer_looks,
+        )

@@ -146,6 +146,13 @@ class Hardware(Struct, frozen=True, tag="hardware", omit_defaults=True):
     corrected_errors: int | None = None  # EDAC
 
 
+class UsualSpeed(Struct, frozen=True, tag="usual_speed"):
+    """What the probes took on this node in earlier jobs."""
+
+    clock_ns: Annotated[float, Meta(gt=0, lt=1e6)]
+    units_a_clock: Annotated[float, Meta(gt=0, lt=1e6)]
+
+
 class Exited(Struct, frozen=True, tag="exited"):
     pid: int
 
@@ -154,4 +161,4 @@ class Stop(Struct, frozen=True, tag="stop"):
     """The daemon is leaving: open alerts close."""
 
 
-Input = Received | Tick | Scan | Positions | Hardware | Exited | Stop
+Input = Received | Tick | Scan | Positions | Hardware | UsualSpeed | Exited | Stop

@@ -16,6 +16,7 @@ class FaultType(StrEnum):
 
 class Cause(StrEnum):
     EXTERNAL = "external"
+    NODE = "node"
     OWN_JOB = "own_job"
     QUOTA = "quota"
     IO = "io"
@@ -31,7 +32,7 @@ class Merge(Enum):
     """Which findings of one kind, in one job, are one fault."""
 
     SAME_CULPRIT = auto()  # or the same rank
-    SAME_START = auto()
+    SAME_START = auto()  # or the same rank
     ALWAYS = auto()
     NEVER = auto()
 
@@ -91,9 +92,15 @@ class Kind(StrEnum):
     SLOW = "slow", KindRule(
         type=FaultType.SLOW, merge=Merge.SAME_START, paging=Paging.WHEN_LASTING,
         lost_to="running slowly",
-        seen="{who} kept {core}, but lost {share} of its time by computing slower than it usually does{most}",
+        seen="{who} kept {core}, but lost {share} of its time by computing slower{most}",
         advice="Unless its share of the work has grown, check the core's clock and temperature, and its cache "
         "neighbours.",
+    )  # fmt: skip
+    OWN_WORK = "own_work", KindRule(
+        type=FaultType.SLOW, merge=Merge.ALWAYS, paging=Paging.NEVER,
+        lost_to="its own computation, which has grown",
+        seen="{who} lost {share} of its time by computing for longer than before{most}, while {core} kept its speed",
+        advice="Look in that code for more work than the other ranks have, or for denormal numbers.",
     )  # fmt: skip
     STUCK = "stuck", KindRule(
         type=FaultType.HANG, merge=Merge.NEVER, paging=Paging.WHEN_HUNG,

@@ -10,6 +10,7 @@ class DetectionSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields
     method: Literal["default", "paper"] = "default"
     event_scoring: bool = True
     proc_sampling: bool = True
+    probes: bool = True
     window_seconds: Annotated[float, Meta(ge=0.01, le=1)] = 0.05
     max_gap_seconds: Annotated[float, Meta(ge=0, le=60)] = 0.5  # the paper's tau
     min_lost_seconds: Annotated[float, Meta(gt=0, le=3600)] = 0.17

@@ -7,6 +7,7 @@ from itertools import groupby
 from rankwatch.records.alert import Alert
 from rankwatch.records.kinds import Cause, FaultType, rule_of
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd, Profile
+from rankwatch.records.reasons import LOST_TO
 
 _CAUSE_PHRASES: dict[str, str] = {Cause.OWN_JOB: "the job's own ", Cause.IO: "its own I/O, served by "}
 _FLAG_PHRASES = {"unapproved": "which is not allowed for it", "misnamed": "although its name suggests another"}
@@ -87,6 +88,8 @@ def describe(alert: Alert) -> str:
     within = "of" if len(alert.ranks) == 1 else "between them in"
     length = "so far" if alert.end is None else f"{within} {alert.end - alert.start:.2f} s"
     lost_to = rule_of(alert.evidence.finding if alert.evidence else None).lost_to
+    if alert.evidence and alert.evidence.reason in LOST_TO:
+        lost_to = LOST_TO[alert.evidence.reason]
     if culprit := alert.culprit:
         lost_to = f"{_CAUSE_PHRASES.get(alert.cause, '')}{culprit.comm} (pid {culprit.pid}, uid {culprit.uid})"
     kind = alert.cause if alert.type == FaultType.UNKNOWN and alert.cause in (Cause.QUOTA, Cause.IO) else alert.type

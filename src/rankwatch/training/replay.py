@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rankwatch.detect.engine import Engine
 from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
-from rankwatch.records.inputs import Input, Scan, Stop, Tick
+from rankwatch.records.inputs import Hardware, Input, Scan, Stop, Tick
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.trace import TraceDamagedError, read_trace
 
@@ -48,7 +48,7 @@ class Replay:
                 match record:
                     case Tick() if not self.engine.settings.proc_sampling:
                         yield replace(record, samples=b"")
-                    case Scan() if not self.engine.settings.proc_sampling:
+                    case Scan() | Hardware() if not self.engine.settings.proc_sampling:
                         continue
                     case Scan(suspects=suspects) if not self._privileged:
                         hidden = [replace(one, sockets=None, working_set=None, measuring=False) for one in suspects]

@@ -8,7 +8,8 @@ import msgspec
 
 from rankwatch.records.alert import Evidence, Region
 from rankwatch.records.finding import Finding
-from rankwatch.records.kinds import Cause, Kind, Merge, Severity
+from rankwatch.records.kinds import Cause, FaultType, Kind, Merge, Severity
+from rankwatch.records.reasons import ADVICE
 
 MAX_REGIONS = 12
 OWN_CAUSES = (Cause.OWN_JOB, Cause.QUOTA, Cause.IO)
@@ -40,6 +41,8 @@ class Fault:
 
     def takes(self, finding: Finding) -> bool:
         lead, later = self.lead, finding.start - self.start
+        if (finding.kind.rule.type is FaultType.SLOW) != (lead.kind.rule.type is FaultType.SLOW):
+            return False
         if finding.cause in OWN_CAUSES or self.cause in OWN_CAUSES:
             if finding.cause != self.cause:
                 return False
@@ -48,12 +51,13 @@ class Fault:
                 return True
         if finding.kind is not lead.kind:
             return False
+        same_rank = any(finding.victims[0].pid == other.victims[0].pid for other in self.growing)
         match finding.kind.rule.merge:
             case Merge.SAME_CULPRIT:
                 same_culprit = finding.culprit and lead.culprit and finding.culprit.pid == lead.culprit.pid
-                return bool(same_culprit) or any(finding.victims[0].pid == one.victims[0].pid for one in self.growing)
+                return bool(same_culprit) or same_rank
             case Merge.SAME_START:
-                return abs(later) < _TOGETHER_SECONDS
+                return abs(later) < _TOGETHER_SECONDS or same_rank
             case merge:
                 return merge is Merge.ALWAYS
 
@@ -79,7 +83,14 @@ class Fault:
         regions = _grouped(lead.regions)
         if len(regions) > MAX_REGIONS:
             regions = _grouped(msgspec.structs.replace(region, module="?", offset=0, path=None) for region in regions)
-        return Evidence(Kind.CROWDED if self.crowded else lead.kind, round(min(share, 1.0), 2), regions[:MAX_REGIONS])
+        return Evidence(
+            finding=Kind.CROWDED if self.crowded else lead.kind,
+            share=round(min(share, 1.0), 2),
+            regions=regions[:MAX_REGIONS],
+            reason=lead.reason,
+            measurements={name: float(f"{value:.3g}") for name, value in lead.measurements.items()},
+            advice=lead.reason and (ADVICE.get(lead.reason) or lead.kind.rule.advice),
+        )
 
     def _lead_by(self, finding: Finding) -> None:
         """A fault that has been reported keeps its cause, even if later scans no longer show one."""

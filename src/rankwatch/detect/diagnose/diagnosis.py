@@ -1,13 +1,14 @@
-"""Gives each finding of a lost core its cause, its culprit and that culprit's features."""
+"""Gives a lost core its cause, its culprit and that culprit's features, and a slow one the node's own evidence."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rankwatch.detect.diagnose.culprit import Scans
 from rankwatch.detect.diagnose.fault_type import features
+from rankwatch.detect.diagnose.slow_reason import with_hardware
 from rankwatch.detect.state.jobs import Job
 from rankwatch.records.finding import CoreLoss, Finding
-from rankwatch.records.inputs import Scan
+from rankwatch.records.inputs import Hardware, Scan
 from rankwatch.records.kinds import Cause, Kind
 
 _WAIT_FOR_CULPRIT_SECONDS = 0.7
@@ -29,7 +30,9 @@ class Diagnosis:
         self._scanning = scanning
         self._searches: dict[object, _Search] = {}  # by the finding's key
 
-    def diagnose(self, findings: list[Finding], now: float) -> list[Finding]:
+    def diagnose(self, findings: list[Finding], hardware: Hardware | None, now: float) -> list[Finding]:
+        if hardware:
+            findings = [with_hardware(one, hardware) if one.reason else one for one in findings]
         diagnosed = [self._search(one, one.core_loss, now) if one.core_loss else one for one in findings]
         self._searches = {one.key: self._searches[one.key] for one in findings if one.core_loss and not one.ended}
         return diagnosed

@@ -1,6 +1,7 @@
-"""A thread that keeps its core, yet computes slower than it used to, and than its job's other ranks now do.
+"""A thread that computes for longer than it used to, and than its job's other ranks now do, for no reason in its core.
 
-A change that all ranks share is the job's own, and is learnt.
+If its probes show that the core has kept its speed, that is the job's own doing. Without probes the cause is unknown.
+A change that all ranks share is taken for a new phase, and is learnt.
 """
 
 import math
@@ -13,10 +14,12 @@ from numpy.typing import NDArray
 from rankwatch.detect.clustering import NONE, OPEN, add_label, clear, close, expire
 from rankwatch.detect.finder import IntervalTracker, NodeView
 from rankwatch.detect.kernels import for_kernels, kernel
-from rankwatch.detect.signals.region_time import learn_regions
+from rankwatch.detect.signals.speed import PAGE_FAULTS, core_slowdown
 from rankwatch.detect.state.threads import Thread
 from rankwatch.records.finding import Finding
-from rankwatch.records.kinds import Kind
+from rankwatch.records.kinds import Cause, Kind
+from rankwatch.records.reasons import Reason
+from rankwatch.records.wire import MEMORY, STORES
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +27,7 @@ class SlowRankRule:
     """Ratios are of compute times. A slowdown is a thread's ratio to its own history, over its peers' median one."""
 
     label_ratio: float = 1.2  # a smaller slowdown is within the noise of one comparison
-    other_work_ratio: float = 10.0  # a greater one is taken for different work
+    great_ratio: float = 3.0  # its peers then hardly compute, so it needs none to be compared with
     min_own_label_ratio: float = 1.1  # below this, it is the peers that have changed
     shifted_work_ratio: float = 0.75  # peers that have become this quick have handed work over
     min_lost_share: float = 0.05  # of the time; a slow region that is smaller does not matter
@@ -44,6 +47,8 @@ class SlowRankRule:
     transient_fading: float = 0.995  # a comparison, so they are remembered for 40 s
     transient_seconds_a_noise: float = 20.0  # noise foretells them before the first has been seen
     lone_seconds: float = 10.0  # after which a rank with no peer here is taken to have changed its work
+    max_core_part: float = 0.4  # of the slowdown's logarithm that the probes may show, if the job is to be blamed
+    min_spin_seconds: float = 0.005  # of closer looks, without which interrupts cannot be ruled out
 
 
 SLOWNESS = np.dtype(
@@ -51,8 +56,11 @@ SLOWNESS = np.dtype(
         ("comparisons", "i8"),
         ("noise", "f8"),  # how much it differs from its peers outside intervals, as a logarithm
         ("transient", "f8"),  # the seconds of its recent intervals that came to nothing
-        ("took", "f8"),  # these two are over its interval
+        ("took", "f8"),  # the rest is over its interval
         ("usual", "f8"),
+        ("doubt", "f8"),  # the sum of the logarithms of what else than its core's speed may explain it
+        ("spin", "f8"),
+        ("gap_seconds", "f8"),
     ]
 )
 
@@ -72,17 +80,28 @@ class SlowRank(IntervalTracker):
         if signals.compared:
             threads, timings = node.threads.table.rows, signals.timings.rows
             _label_jobs(
-                np.lexsort((timings["ratio"], threads["job"])), threads, timings, signals.regions.rows,
-                signals.progress.rows, node.slots_with(Kind.TAKEN), self._slowness.rows, self.intervals.rows,
+                np.lexsort((timings["ratio"], threads["job"])), threads, timings, signals.speeds.rows,
+                signals.progress.rows, node.slots_with(Kind.TAKEN), node.slots_with(Kind.SLOW, Cause.NODE),
+                self._slowness.rows, self.intervals.rows,
                 self.rule, node.tick.now_ns * 1e-9,
             )  # fmt: skip
 
     def describe(self, thread: Thread, finding: Finding, grew: bool) -> Finding:
         if not grew:
             return finding
-        regions, peak = self.node.signals.regions.rows[thread.slot], self.node.signals.windows.rows[thread.slot]["peak"]
-        slowest = thread.region(regions[regions["excess"].argmax()]["context"])
-        return replace(finding, regions=(slowest,), abnormality=max(finding.abnormality, float(peak)))
+        signals, own = self.node.signals, self._slowness.rows[thread.slot]
+        slowest, peak = signals.slowest_region(thread), float(signals.windows.rows[thread.slot]["peak"])
+        finding = replace(finding, regions=(slowest,) if slowest else (), abnormality=max(finding.abnormality, peak))
+        slowdown = float(own["took"] / (own["took"] - finding.lost_seconds))
+        if not finding.reason and self._is_own_doing(own, self.intervals.rows[thread.slot], slowdown):
+            finding = replace(finding, kind=Kind.OWN_WORK, cause=Cause.OWN_JOB)
+        return replace(finding, reason=Reason.UNKNOWN, measurements={"slowdown": slowdown})
+
+    def _is_own_doing(self, own: Any, interval: Any, slowdown: float) -> bool:
+        if own["spin"] < self.rule.min_spin_seconds:
+            return False
+        elsewhere = own["doubt"] / interval["labels"] + math.log(1 + own["gap_seconds"] / own["spin"])
+        return bool(elsewhere < self.rule.max_core_part * math.log(slowdown))
 
 
 @kernel(entry=True)
@@ -90,9 +109,10 @@ def _label_jobs(
     order: NDArray[np.int64],
     threads: NDArray[Any],
     timings: NDArray[Any],
-    regions: NDArray[Any],
+    speeds: NDArray[Any],
     progress: NDArray[Any],
     contended: NDArray[np.bool_],
+    on_slow_core: NDArray[np.bool_],
     slowness: NDArray[Any],
     intervals: NDArray[Any],
     rule: SlowRankRule,
@@ -115,10 +135,17 @@ def _label_jobs(
             was_tentative = interval["state"] == OPEN and not interval["confirmed"]
             if timing["span"]:
                 disturbed = contended[slot] or timing["preempted"] > rule.max_preempted_share * timing["span"]
-                unsteady = own["transient"] + transient / max(callers, 1)
-                slowdown = _label(timing, own, interval, rule, 0.0 if disturbed else peers, until, unsteady)
+                unsteady, others = own["transient"] + transient / max(callers, 1), peers
+                if not others and timing["ratio"] >= rule.great_ratio:
+                    others = 1.0
+                if disturbed or on_slow_core[slot]:
+                    others = 0.0
+                if on_slow_core[slot]:
+                    close(interval)
+                slowdown = _label(timing, speeds[slot], own, interval, rule, others, until, unsteady)
                 accepted = callers == 1 and interval["end"] - interval["start"] > rule.lone_seconds
-                learn_regions(timing, regions[slot], 1.0 if accepted else slowdown, interval["state"] == NONE)
+                if interval["state"] != NONE:
+                    timing["own_slowdown"] = 1.0 if accepted else slowdown
             expire(interval, until, rule.max_gap_seconds)
             if now - until > 2 + 5 * progress[slot]["step_seconds"]:  # it has fallen silent
                 close(interval)
@@ -130,27 +157,33 @@ def _label_jobs(
 
 @kernel()
 def _label(
-    timing: Any, own: Any, interval: Any, rule: SlowRankRule, peers: float, until: float, transient: float
+    timing: Any, speed: Any, own: Any, interval: Any, rule: SlowRankRule, peers: float, until: float, transient: float
 ) -> float:
     """Returns the slowdown that must not be learnt. `peers` is 0 if there is nothing to compare with."""
     if not peers or not timing["took"]:
         return 1.0
-    slowdown = float(timing["ratio"] / peers)
+    # What the core explains is not the job's doing. It explains nothing of what the peers share.
+    ratio = timing["ratio"] / core_slowdown(speed)
+    slowdown = float(min(timing["ratio"] / peers, ratio / min(peers, 1.0)))
     lost = timing["took"] * (1 - 1 / slowdown)
     own["comparisons"] += 1
-    labelled = rule.label_ratio <= slowdown < rule.other_work_ratio and lost >= rule.min_lost_share * timing["span"]
+    labelled = slowdown >= rule.label_ratio and lost >= rule.min_lost_share * timing["span"]
     tentative = not interval["confirmed"]
-    peers_changed = timing["ratio"] < rule.min_own_label_ratio or peers < rule.shifted_work_ratio
+    peers_changed = ratio < rule.min_own_label_ratio or peers < rule.shifted_work_ratio
     if not labelled or own["comparisons"] < rule.min_comparisons or (tentative and peers_changed):
         if interval["state"] == NONE:
             difference = min(abs(math.log(slowdown)), 1.0)
             own["noise"] += (difference - own["noise"]) / min(own["comparisons"], _NOISE_COMPARISONS)
         return 1.0
     if interval["state"] == NONE:
-        own["took"] = own["usual"] = 0.0
+        own["took"] = own["usual"] = own["doubt"] = own["spin"] = own["gap_seconds"] = 0.0
     add_label(interval, until - timing["span"], until, lost)
     own["took"] += timing["took"]
     own["usual"] += timing["usual"]
+    own["spin"] += speed["spin"]
+    own["gap_seconds"] += speed["gap_seconds"]
+    ratios = speed["ratio"]
+    own["doubt"] += math.log(max(ratios[MEMORY], ratios[STORES] / 1.5, ratios[PAGE_FAULTS] / 4, 1.0))
     mild = own["took"] < rule.plain_ratio * (own["took"] - interval["lost"])
     enough_seconds = rule.min_seconds + (min(transient, rule.max_transient_seconds) if mild else 0.0)
     if tentative and interval["labelled"] >= enough_seconds and interval["labels"] >= rule.min_labels:
@@ -159,7 +192,7 @@ def _label(
         elif interval["labelled"] >= rule.patience_seconds:  # it is learnt, and the next interval must do better
             clear(interval)
             own["noise"] += (math.log(slowdown) - own["noise"]) / _NOISE_COMPARISONS
-    return min(slowdown, float(timing["ratio"])) if tentative else slowdown
+    return min(slowdown, float(ratio)) if tentative else slowdown
 
 
 @kernel()

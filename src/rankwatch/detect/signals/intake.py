@@ -10,18 +10,30 @@ from rankwatch.detect.signals.abnormality import score_events
 from rankwatch.detect.signals.cpu_wait import CPU_WAIT, measure_waits
 from rankwatch.detect.signals.preemption import classify_events
 from rankwatch.detect.signals.progress import PROGRESS, note_progress
-from rankwatch.detect.signals.region_time import COMPARISON_NS, REGION, REGIONS, TIMING, compare_regions, note_regions
+from rankwatch.detect.signals.region_time import (
+    COMPARISON_NS,
+    REGION,
+    REGIONS,
+    TIMING,
+    compare_regions,
+    learn_regions,
+    note_counts,
+    note_regions,
+)
+from rankwatch.detect.signals.speed import SPEED, compare_speeds, learn_speed, note_probes
 from rankwatch.detect.signals.windows import WINDOWS
 from rankwatch.detect.state.baseline import find_rows
 from rankwatch.detect.state.jobs import Job, Rank
 from rankwatch.detect.state.quotas import MAX_CONTEXTS_A_USER
 from rankwatch.detect.state.registry import Registry
 from rankwatch.detect.state.threads import Thread
-from rankwatch.records.inputs import SAMPLE, WORKER, Tick
+from rankwatch.records.alert import Region
+from rankwatch.records.inputs import SAMPLE, WORKER, Tick, UsualSpeed
 from rankwatch.records.settings import DetectionSettings
-from rankwatch.records.wire import Batch
+from rankwatch.records.wire import CLOCK, UNITS, Batch
 
 _MAX_CORES = 1024
+_INSTRUCTIONS, _CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
 
 
 class Signals:
@@ -33,6 +45,7 @@ class Signals:
         self.progress = threads.new_table(PROGRESS)
         self.timings = threads.new_table(TIMING)
         self.regions = threads.new_table(REGION, REGIONS)
+        self.speeds = threads.new_table(SPEED)
         self.compared = False  # whether this tick compared the regions' times
         self._window = 0
         self._sampled: tuple[bytes, int, NDArray[np.int64]] = (b"", 0, np.zeros(0, np.int64))
@@ -56,12 +69,14 @@ class Signals:
         """Fills in a SCORE row for each event."""
         message, job = batch.message, thread.job
         baseline, usage = job.baseline, self._registry.usage[job.uid]
-        used = baseline.used
+        used, names, instructions_at, cycles_at = baseline.used, message.counters, -1, -1
+        if _INSTRUCTIONS in names and _CYCLES in names:
+            instructions_at, cycles_at = names.index(_INSTRUCTIONS), names.index(_CYCLES)
         while baseline.reach(_take_batch(
-            batch.contexts, batch.events, batch.readings,
+            batch.contexts, batch.events, batch.readings, batch.probes if settings.probes else batch.probes[:0],
             baseline.keys, baseline.slots, baseline.used, used + MAX_CONTEXTS_A_USER - usage.contexts, baseline.rows,
             self._threads.table.rows, self.windows.rows, self.waits.rows, self.progress.rows, self.timings.rows,
-            self.regions.rows, thread.slot,
+            self.regions.rows, self.speeds.rows, thread.slot, instructions_at, cycles_at,
             message.start_ns, message.end_ns, message.cpu, message.last, settings.window_seconds,
             settings.event_scoring and message.start_ns >= job.warm_from_ns, shedding, scores,
         )):  # fmt: skip
@@ -78,6 +93,25 @@ class Signals:
         measure_waits(samples, slot_of, self._threads.table.rows, self.waits.rows, tick.now_ns)
         if self.compared:
             compare_regions(self.timings.rows, self.regions.rows, self.progress.rows, tick.now_ns * 1e-9)
+            compare_speeds(self.speeds.rows, self.timings.rows)
+
+    def learn(self) -> None:
+        """After the finders have labelled this tick's comparison."""
+        if self.compared:
+            _learn(self.timings.rows, self.regions.rows, self.speeds.rows)
+
+    def slowest_region(self, thread: Thread) -> Region | None:
+        """The one that has grown most while the thread has been slow, or else the longest."""
+        regions = self.regions.rows[thread.slot]
+        slowest = regions[regions["excess" if regions["excess"].max() > 0 else "seconds"].argmax()]
+        return thread.region(slowest["context"]) if slowest["seen"] else None
+
+    def speed_of(self, job: Job) -> UsualSpeed | None:
+        """The median over its probed threads."""
+        speeds = self.speeds.rows
+        if not (slots := [slot for slot in job.slots if speeds[slot]["seen"][CLOCK]]):
+            return None
+        return UsualSpeed(*np.exp(np.median(speeds["value"][slots][:, [CLOCK, UNITS]], axis=0)).tolist())
 
     def stop(self) -> None:
         """Nothing new has been measured."""
@@ -109,6 +143,7 @@ def _take_batch(
     contexts: NDArray[Any],
     events: NDArray[Any],
     readings: NDArray[Any],
+    probes: NDArray[Any],
     keys: NDArray[np.uint64],
     slots: NDArray[np.int32],
     used: int,
@@ -120,7 +155,10 @@ def _take_batch(
     progress: NDArray[Any],
     timings: NDArray[Any],
     regions: NDArray[Any],
+    speeds: NDArray[Any],
     slot: int,
+    instructions_at: int,
+    cycles_at: int,
     start_ns: int,
     end_ns: int,
     cpu: int,
@@ -144,6 +182,17 @@ def _take_batch(
         contexts, events, readings, row_of, rows, windows[slot], sampled, start, window_seconds, warm, shedding, scores
     )
     note_regions(contexts, events, readings, row_of, timings[slot], regions[slot], (end_ns - start_ns) * 1e-9)
+    if cycles_at >= 0:
+        note_counts(contexts, events, readings, row_of, regions[slot], instructions_at, cycles_at)
+    note_probes(probes, readings, speeds[slot])
     note_progress(contexts, events, readings, progress[slot], start_ns, end_ns)
     thread["events_until_ns"], thread["cpu"], thread["ending"] = end_ns, cpu, last
     return used
+
+
+@kernel(entry=True)
+def _learn(timings: NDArray[Any], regions: NDArray[Any], speeds: NDArray[Any]) -> None:
+    for slot in range(len(timings)):
+        if timings[slot]["span"]:
+            learn_speed(speeds[slot], timings[slot]["node_slowdown"] > 0)
+            learn_regions(timings[slot], regions[slot])

@@ -13,6 +13,7 @@ from rankwatch.records.wire import COMPUTE, CONTEXT
 
 COMPARISON_NS = 200_000_000
 REGIONS = 256
+SECONDS, INSTRUCTIONS, CYCLES = range(3)
 
 REGION = np.dtype(
     [
@@ -24,18 +25,26 @@ REGION = np.dtype(
         ("new_seconds", "f4"),  # since the last comparison
         ("new_count", "f4"),
         ("excess", "f4"),  # over the usual time, while the thread has been slow
+        ("counted", "f4", (3,)),  # seconds, instructions and cycles, of the passes that the PMU counted; they fade
+        ("new_counted", "f4", (3,)),
     ],
     align=True,
 )
 TIMING = np.dtype(
     [
-        ("span", "f8"),  # these four are seconds since the last comparison
+        ("span", "f8"),  # these five are seconds since the last comparison
         ("preempted", "f8"),
+        ("computed", "f8"),
         ("took", "f8"),  # in the known regions
         ("usual", "f8"),
         ("ratio", "f8"),  # the latest took / usual; 0 once it is too old to compare with
         ("ratio_until", "f8"),
+        ("instruction_ratio", "f8"),  # the time of an instruction against the usual one; 0 without a PMU
+        ("cycle_ratio", "f8"),  # and that of a cycle
         ("regions", "i8"),  # none past these is in use
+        # What the finders say of this comparison, so that a fault is not learnt as normal:
+        ("node_slowdown", "f8"),  # 0 unless the node seems slow
+        ("own_slowdown", "f8"),  # 0 unless the rank does
     ],
     align=True,
 )
@@ -43,6 +52,7 @@ TIMING = np.dtype(
 _KNOWN_AFTER = 3  # comparisons
 _FADING = 0.96  # for each comparison, so that the history is about five seconds long
 _MIN_KNOWN_SHARE = 0.05  # of the time
+_OWN_READING_SHARE = 0.8  # of a reading's span that one event must fill, for the counts to be that event's
 
 
 @kernel(allocates=True)
@@ -67,9 +77,38 @@ def note_regions(
     timing["span"] += span
     for index in range(len(contexts)):
         if contexts[index]["kind"] == COMPUTE:
-            row = (row_of[index] or np.int64(contexts[index]["id"] >> np.uint64(32))) % REGIONS
+            row = _row(contexts[index], row_of[index])
+            timing["computed"] += sums[2 * index]
             timing["regions"] = max(timing["regions"], row + 1)
             _add(regions[row], contexts[index], sums[2 * index], sums[2 * index + 1])
+
+
+@kernel()
+def note_counts(
+    contexts: NDArray[Any],
+    events: NDArray[Any],
+    readings: NDArray[Any],
+    row_of: NDArray[np.int32],
+    regions: NDArray[Any],
+    instructions_at: int,
+    cycles_at: int,
+) -> None:
+    """The last two say which of a reading's counters those are."""
+    for reading in readings:
+        event, counters = events[reading["event"]], reading["counters"]
+        region = regions[_row(contexts[event["context"]], row_of[event["context"]])]
+        seconds = reading["span_seconds"] - reading["off_cpu_seconds"]
+        own = event["seconds"] >= _OWN_READING_SHARE * reading["span_seconds"]
+        sound = 0 < counters[instructions_at] < 1e12 * seconds and 0 < counters[cycles_at] < 1e12 * seconds
+        if own and sound and region["context"]["id"] == contexts[event["context"]]["id"]:
+            region["new_counted"][SECONDS] += seconds
+            region["new_counted"][INSTRUCTIONS] += counters[instructions_at]
+            region["new_counted"][CYCLES] += counters[cycles_at]
+
+
+@kernel()
+def _row(context: Any, baseline_row: int) -> int:
+    return int(baseline_row or np.int64(context["id"] >> np.uint64(32))) % REGIONS
 
 
 @kernel()
@@ -80,6 +119,8 @@ def _add(region: Any, context: Any, seconds: float, count: float) -> None:
             return
         region["context"], region["seen"], region["claim"], region["excess"] = context, 0, 0.0, 0.0
         region["seconds"] = region["count"] = region["new_seconds"] = region["new_count"] = 0.0
+        for count_of in range(3):
+            region["counted"][count_of] = region["new_counted"][count_of] = 0.0
     region["claim"] += seconds
     region["new_seconds"] += seconds
     region["new_count"] += count
@@ -89,16 +130,24 @@ def _add(region: Any, context: Any, seconds: float, count: float) -> None:
 def compare_regions(timings: NDArray[Any], regions: NDArray[Any], progress: NDArray[Any], now: float) -> None:
     for slot in range(len(timings)):
         timing = timings[slot]
-        took = usual = unknown = 0.0
+        took = usual = unknown = counted = by_instructions = by_cycles = 0.0
         for row in range(timing["regions"] if timing["span"] else 0):
             region = regions[slot, row]
             if region["seen"] >= _KNOWN_AFTER and region["new_count"]:
                 took += region["new_seconds"]
                 usual += region["new_count"] * region["seconds"] / region["count"]
+                new, past = region["new_counted"], region["counted"]
+                if new[SECONDS] and past[SECONDS]:
+                    counted += new[SECONDS]
+                    by_instructions += new[INSTRUCTIONS] * past[SECONDS] / past[INSTRUCTIONS]
+                    by_cycles += new[CYCLES] * past[SECONDS] / past[CYCLES]
             else:
                 unknown += region["new_seconds"]
         comparable = usual > 0 and took > unknown and took >= _MIN_KNOWN_SHARE * timing["span"]
         timing["took"], timing["usual"] = took if comparable else 0.0, usual
+        has_counts = comparable and counted > took / 2
+        timing["instruction_ratio"] = counted / by_instructions if has_counts else 0.0
+        timing["cycle_ratio"] = counted / by_cycles if has_counts else 0.0
         if comparable:
             timing["ratio"], timing["ratio_until"] = took / usual, now + 0.5 + 2 * progress[slot]["step_seconds"]
         elif now > timing["ratio_until"]:
@@ -106,8 +155,10 @@ def compare_regions(timings: NDArray[Any], regions: NDArray[Any], progress: NDAr
 
 
 @kernel()
-def learn_regions(timing: Any, regions: NDArray[Any], slowdown: float, calm: bool) -> None:
-    """Unless `calm`, the slowdown is divided out, so the history follows the job and never takes a fault for normal."""
+def learn_regions(timing: Any, regions: NDArray[Any]) -> None:
+    """A slowdown is divided out, so that the history follows the job and yet never takes a fault for normal."""
+    calm = not timing["node_slowdown"] and not timing["own_slowdown"]
+    slowdown = (timing["node_slowdown"] or 1.0) * (timing["own_slowdown"] or 1.0)
     for row in range(timing["regions"]):
         region = regions[row]
         if calm:
@@ -121,5 +172,11 @@ def learn_regions(timing: Any, regions: NDArray[Any], slowdown: float, calm: boo
             region["count"] = _FADING * region["count"] + region["new_count"]
             region["seen"] = min(region["seen"] + 1, 1000)
             region["new_seconds"] = region["new_count"] = 0.0
+            for count_of in range(3 if region["new_counted"][SECONDS] else 0):
+                if calm:
+                    region["counted"][count_of] = (
+                        _FADING * region["counted"][count_of] + region["new_counted"][count_of]
+                    )
+                region["new_counted"][count_of] = 0.0
         region["claim"] = _FADING * region["claim"] if region["claim"] > 1e-9 else 0.0
-    timing["span"] = timing["preempted"] = 0.0
+    timing["span"] = timing["preempted"] = timing["computed"] = timing["node_slowdown"] = timing["own_slowdown"] = 0.0

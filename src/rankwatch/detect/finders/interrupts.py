@@ -1,0 +1,199 @@
+"""A thread that keeps its core, and yet loses time in slices: to interrupts, the firmware or a hypervisor.
+
+A probe spins on the clock and sees each slice as a gap. Ordinary probes are so brief that few are hit, so a thread that
+seems slow is asked for a closer look, in which it spins for 2% of its time. Looks that find nothing are rationed.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankwatch.detect.clustering import NONE, OPEN, add_label, expire
+from rankwatch.detect.finder import NOTHING, IntervalTracker, NodeView
+from rankwatch.detect.kernels import for_kernels, kernel
+from rankwatch.detect.signals.speed import CLOSER_SPIN_SECONDS
+from rankwatch.detect.state.threads import Thread
+from rankwatch.records.finding import Finding, Requests
+from rankwatch.records.kinds import Cause, Kind
+from rankwatch.records.reasons import Reason
+from rankwatch.records.wire import CLOCK, UNITS
+
+
+@dataclass(frozen=True, slots=True)
+class InterruptRule:
+    """A look is one comparison's worth of closer probes. Shares are of the time that they took."""
+
+    label_share: float = 0.03  # of a look; the kernel's own tick takes a tenth of that
+    alert_share: float = 0.07  # of all looks in the interval; half of the least that should be found
+    min_labels: float = 3  # looks; a host that takes the core now and then hits one or two
+    max_gap_seconds: float = 1.8  # τ; long slices are rare, so several looks in a row can miss them
+    hit_seconds: float = 20e-6  # a gap in an ordinary probe that is worth a look; the kernel's tick is shorter
+    least_ratio: float = 1.1  # of the regions' times, twice in a row, that is worth a look when none is owed
+    plain_ratio: float = 1.35  # and when all have been used
+    most_looks: float = 10  # that a thread can save up, or owe
+    looks_a_second: float = 0.05  # each costs 5 ms, so those that find nothing take 0.025% of the time
+    looks_a_suspicion: float = 4  # after which a slowdown is not looked at again until it has passed
+    first_look_seconds: float = 3.0  # a core that is slow from the start shows no change, so each rank gets two looks
+    rests: float = 3  # comparisons between the looks at a known fault
+
+
+LOOKS = np.dtype(
+    [
+        ("age", "f8"),  # the seconds that the thread has been watched
+        ("spent", "f8"),  # looks, less those that it has earned back
+        ("due", "f8"),  # looks that it is to be asked for
+        ("asked", "?"),  # at this tick
+        ("ratio", "f8"),  # of its regions, at the comparison before
+        ("suspected", "f8"),  # for so many comparisons in a row
+        ("since", "f8"),  # when that began
+        ("rest", "f8"),
+        ("unbooked", "f8"),  # the seconds that it has computed since that, or since its last label
+        ("spin", "f8"),  # these three are of its interval's looks
+        ("gap_seconds", "f8"),
+        ("gaps", "f8"),
+        ("slowdown", "f8"),
+    ],
+    align=True,
+)
+
+_LONGEST_SUSPICION_SECONDS = 1.5  # before the first label; a slowdown that is older had another cause
+_RECENT_SPIN_SECONDS = 0.1  # of looks, over which a lasting fault is measured
+
+
+class Interrupts(IntervalTracker):
+    kind, cause = Kind.SLOW, Cause.NODE
+    rule = for_kernels(InterruptRule())
+
+    def __init__(self, node: NodeView) -> None:
+        super().__init__(node)
+        self._looks = node.threads.new_table(LOOKS)
+
+    def label_threads(self) -> None:
+        node, signals = self.node, self.node.signals
+        if signals.compared:
+            _label_threads(
+                node.threads.table.rows, signals.timings.rows, signals.speeds.rows, signals.progress.rows,
+                self._looks.rows, self.intervals.rows, self.rule, node.tick.now_ns * 1e-9,
+            )  # fmt: skip
+
+    def describe(self, thread: Thread, finding: Finding, grew: bool) -> Finding:
+        if not grew:
+            return finding
+        looks, slowest = self._looks.rows[thread.slot], self.node.signals.slowest_region(thread)
+        seconds = float(looks["spin"] + looks["gap_seconds"])
+        measurements = {
+            "slowdown": float(looks["slowdown"]),
+            "gap_share": float(looks["gap_seconds"]) / seconds,
+            "gaps_a_second": float(looks["gaps"]) / seconds,
+        }
+        peak = float(self.node.signals.windows.rows[thread.slot]["peak"])
+        return replace(
+            finding,
+            reason=Reason.INTERRUPTS,
+            measurements=measurements,
+            regions=(slowest,) if slowest else (),
+            abnormality=max(finding.abnormality, peak),
+        )
+
+    def key(self, thread: Thread, start: float) -> tuple[int, str, float]:
+        return thread.tid, Reason.INTERRUPTS.value, start
+
+    def wants(self) -> Requests:
+        threads = self.node.threads.table.rows
+        asked, hit = self._looks.rows["asked"], self.intervals.rows["labels"] * self.intervals.rows["state"] > 1
+        if not asked.any() and not hit.any():
+            return NOTHING
+        return Requests(
+            slow_cpus=frozenset(threads["cpu"][hit].tolist()) - {-1},
+            closer_looks=frozenset(threads["pid"][asked].tolist() if self.node.signals.compared else ()),
+        )
+
+
+@kernel(entry=True)
+def _label_threads(
+    threads: NDArray[Any],
+    timings: NDArray[Any],
+    speeds: NDArray[Any],
+    progress: NDArray[Any],
+    all_looks: NDArray[Any],
+    intervals: NDArray[Any],
+    rule: InterruptRule,
+    now: float,
+) -> None:
+    for slot in range(len(threads)):
+        timing, speed, looks, interval = timings[slot], speeds[slot], all_looks[slot], intervals[slot]
+        until, looks["asked"] = threads[slot]["events_until_ns"] * 1e-9, False
+        if timing["span"] and speed["probed"]:
+            _suspect(timing, speed, looks, interval, rule, until)
+            _label(timing, speed, looks, interval, rule, until)
+            _ask(looks, interval, rule)
+        expire(interval, max(until, now - 2 - 5 * progress[slot]["step_seconds"]), rule.max_gap_seconds)
+
+
+@kernel()
+def _suspect(timing: Any, speed: Any, looks: Any, interval: Any, rule: InterruptRule, until: float) -> None:
+    if looks["age"] < rule.first_look_seconds <= looks["age"] + timing["span"]:
+        looks["due"] = 2
+    looks["age"] += timing["span"]
+    looks["spent"] = max(looks["spent"] - rule.looks_a_second * timing["span"], 0.0)
+    hit = speed["gap_seconds"] >= rule.hit_seconds or speed["gaps"] > 1 or speed["interrupted"] > 0
+    if hit and speed["spin"] < CLOSER_SPIN_SECONDS and looks["spent"] < 2 * rule.most_looks:
+        looks["due"] = max(looks["due"], 2.0)
+    ratio = _unexplained(timing, speed)
+    worth = rule.least_ratio + (rule.plain_ratio - rule.least_ratio) * looks["spent"] / rule.most_looks
+    if min(ratio, looks["ratio"]) >= worth or (ratio >= worth**3 and not looks["suspected"]):
+        looks["suspected"] += 1
+        if looks["suspected"] <= rule.looks_a_suspicion and looks["spent"] < 2 * rule.most_looks:
+            looks["due"] = max(looks["due"], 1.0)
+    elif ratio < rule.least_ratio:
+        looks["suspected"] = 0
+    looks["ratio"] = ratio
+    stale = until - looks["since"] > _LONGEST_SUSPICION_SECONDS
+    if interval["state"] == NONE and (ratio < rule.least_ratio or stale):
+        looks["since"], looks["unbooked"] = until, 0.0
+    else:
+        looks["unbooked"] += timing["computed"]
+
+
+@kernel()
+def _unexplained(timing: Any, speed: Any) -> float:
+    """How much slower its regions are than the probes of its core account for."""
+    if not timing["took"]:
+        return 1.0
+    core = speed["ratio"][CLOCK] * math.sqrt(speed["ratio"][UNITS]) if speed["ratio"][CLOCK] else 1.0
+    return float(timing["ratio"] / core)
+
+
+@kernel()
+def _label(timing: Any, speed: Any, looks: Any, interval: Any, rule: InterruptRule, until: float) -> None:
+    looked, seconds = speed["spin"] >= CLOSER_SPIN_SECONDS, speed["spin"] + speed["gap_seconds"]
+    labelled = looked and speed["gap_seconds"] >= rule.label_share * seconds
+    if labelled and interval["state"] == NONE:
+        looks["spin"] = looks["gap_seconds"] = looks["gaps"] = 0.0
+    if looked:
+        kept = 1 - speed["spin"] / max(_RECENT_SPIN_SECONDS, speed["spin"])
+        looks["spin"] = kept * looks["spin"] + speed["spin"]
+        looks["gap_seconds"] = kept * looks["gap_seconds"] + speed["gap_seconds"]
+        looks["gaps"] = kept * looks["gaps"] + speed["gaps"]
+        looks["rest"] = rule.rests if labelled and interval["labels"] > 3 * rule.min_labels else 0.0
+    if labelled:
+        looks["slowdown"] = 1 + looks["gap_seconds"] / looks["spin"]
+        start = interval["end"] if interval["state"] == OPEN else min(looks["since"], until - timing["span"])
+        add_label(interval, start, until, max(looks["unbooked"], timing["computed"]) * (1 - 1 / looks["slowdown"]))
+        looks["unbooked"] = 0.0
+        dense = 1 - 1 / looks["slowdown"] >= rule.alert_share
+        if dense and interval["labels"] >= rule.min_labels and not interval["confirmed"]:
+            interval["confirmed"], looks["spent"] = True, 0.0
+    if interval["state"] == OPEN and timing["took"] and timing["ratio"] > 1:
+        timing["node_slowdown"] = max(timing["node_slowdown"], min(timing["ratio"], 1.2 * looks["slowdown"]))
+
+
+@kernel()
+def _ask(looks: Any, interval: Any, rule: InterruptRule) -> None:
+    following = interval["state"] == OPEN and (interval["confirmed"] or looks["spent"] < 2 * rule.most_looks)
+    looks["asked"] = looks["due"] > 0 or (following and not looks["rest"])
+    looks["due"], looks["rest"] = max(looks["due"] - 1, 0.0), max(looks["rest"] - 1, 0.0)
+    looks["spent"] += looks["asked"] and not interval["confirmed"]
