@@ -1,5 +1,6 @@
 import ctypes
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from rigs.any_cpu import build_libpfm
 from rigs.mpi import MPICH, OPEN_MPI
 
 os.environ[STRICT] = "1"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job, children would inherit it as ignored
 
 settings.register_profile(
     "seeded",

@@ -27,7 +27,7 @@ def taken(seconds, asleep=0.0):
 
 
 def diagnosed(*suspects, throttled=(), asleep=0.0):
-    return Diagnosis(job(), [scan(0, *suspects, throttled=throttled)], True).diagnose([taken(1, asleep)], 1)[0]
+    return Diagnosis(job(), [scan(0, *suspects, throttled=throttled)], True).diagnose([taken(1, asleep)], None, 1)[0]
 
 
 @pytest.mark.parametrize(
@@ -64,9 +64,9 @@ def test_a_scan_counts_once_however_many_ticks_see_it():
     """Counted again, the first would outweigh the second, in which the culprit ran."""
     scans, finding = [scan(0, suspect(800, 0, 0.3))], taken(2)
     diagnosis = Diagnosis(job(), scans, scanning=True)
-    diagnosis.diagnose([finding], 1)
+    diagnosis.diagnose([finding], None, 1)
     scans.append(scan(1, suspect(900, 0, 0.5)))
-    assert diagnosis.diagnose([finding], 2)[0].culprit.pid == 900
+    assert diagnosis.diagnose([finding], None, 2)[0].culprit.pid == 900
 
 
 def test_the_features_are_the_cores_and_the_culprits_but_a_ranks_memory_is_not_its_threads():

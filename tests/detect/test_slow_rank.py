@@ -1,4 +1,4 @@
-"""A rank that keeps its core and runs slower, and changes of speed that are no fault."""
+"""A slow rank whose shim has no probes, and changes of speed that are no fault."""
 
 import random
 
@@ -98,9 +98,9 @@ def test_a_brief_recovery_does_not_end_a_slowdown():
     assert [period(alert) for alert in scene.closed] == [(4, 10.4)]
 
 
-@pytest.mark.parametrize(("ratio", "alerts"), [(8, 1), (12, 0)])
-def test_a_region_that_briefly_takes_over_ten_times_as_long_is_other_work(ratio, alerts):
-    assert len(paced(paced(node(waiting=0.84), 1.6, 1, ratio), 2, 1, 1).closed) == alerts
+@pytest.mark.parametrize("ratio", [5, 8, 12, 50])
+def test_a_rank_is_found_however_many_times_slower_it_is(ratio):
+    assert [alert.rank for alert in paced(paced(node(waiting=0.882), 2, 1, ratio), 2, 1, 1).closed] == [1]
 
 
 @pytest.mark.parametrize(("waiting", "alerts"), [(0.75, 1), (0.84, 0)])

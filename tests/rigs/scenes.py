@@ -10,13 +10,14 @@ import numpy as np
 from rankwatch.detect.engine import Engine
 from rankwatch.detect.model import Model
 from rankwatch.records.alert import Alert
-from rankwatch.records.inputs import SAMPLE, CoreTime, Position, Positions, Received, Scan, Suspect, Tick
+from rankwatch.records.inputs import SAMPLE, CoreTime, Hardware, Position, Positions, Received, Scan, Suspect, Tick
 from rankwatch.records.settings import DetectionSettings
-from rankwatch.records.wire import CALL, COMPUTE, CONTEXT, EVENT, READING, TOTAL
+from rankwatch.records.wire import CALL, COMPUTE, CONTEXT, EVENT, PROBE, READING, TOTAL
 
 EPOCH = 1000  # where a scene starts on the monotonic clock
 UNIX = 1_800_000_000
 LAUNCHER = 50
+CLOCK_NS = 400
 CONTEXTS = np.array([(11, 0, 0, 0, COMPUTE, 0), (12, 0, 0, 0, CALL, 1)], CONTEXT)
 
 
@@ -24,8 +25,8 @@ def ns(seconds):
     return round((EPOCH + seconds) * 1e9)
 
 
-def reading(event, span, off=0.0, voluntary=0, involuntary=0, counters=(math.nan,) * 4):
-    return (event, span, off, voluntary, involuntary, 0, 0, 0, counters)
+def reading(event, span, off=0.0, voluntary=0, involuntary=0, counters=(math.nan,) * 4, page_faults=0):
+    return (event, span, off, voluntary, involuntary, page_faults, 0, 0, counters)
 
 
 def batch(events=((0, 0.001),), readings=(), contexts=CONTEXTS, **changes):
@@ -50,6 +51,29 @@ def suspect(pid, cpu, seconds, **changes):
 
 
 @dataclass
+class FakeCore:
+    """What a rank's probes show. The first four stretch their pieces of work; `gaps` is a share of the time."""
+
+    clock: float = 1.0
+    units: float = 1.0
+    stores: float = 1.0
+    memory: float = 1.0
+    gaps: float = 0.0
+    page_faults_a_step: int = 0
+    looks: int = 0  # batches for which it still spins for longer
+    looks_taken: int = 0
+
+    def probes(self):
+        clock = CLOCK_NS * self.clock
+        pieces = np.rint([clock, clock * self.units, clock * self.stores, 200, 400 * self.memory])
+        rows = [(pieces, 0, 2000, 0, 4000)] * 10
+        if self.looks:
+            self.looks, self.looks_taken = self.looks - 1, self.looks_taken + 1
+            rows[0] = (pieces, 2 * (self.gaps > 0), 2e6, round(2e6 * self.gaps / (1 - self.gaps)), 2e6)
+        return np.array(rows, PROBE).tobytes()
+
+
+@dataclass
 class FakeRank:
     """Set `lost`, `asleep` or `waiting` to the share of its time that goes that way. `pace` stretches its work."""
 
@@ -70,6 +94,8 @@ class FakeRank:
     starved: bool = False
     silent: bool = False
     counters: tuple = (math.nan,) * 4
+    counter_names: tuple = ()
+    core: FakeCore | None = None  # None for a shim without probes
     run_ns: int = 1
     wait_ns: int = 0
     sequence: int = 0
@@ -82,7 +108,8 @@ class FakeRank:
         for step in range(10):
             events += [(0, compute), (1, call)]
             off = 0.01 * (self.lost + self.asleep)
-            readings += [reading(2 * step, compute, off, self.asleep > 0, self.lost > 0, self.counters)]
+            faults = self.core.page_faults_a_step if self.core else 0
+            readings += [reading(2 * step, compute, off, self.asleep > 0, self.lost > 0, self.counters, faults)]
             readings += [reading(2 * step + 1, call)]
         self.sequence += 1
         identity = {
@@ -92,7 +119,8 @@ class FakeRank:
             "tid": self.pid,
             "cpu": self.cpu,
             "sequence": self.sequence,
-        }
+            "counters": self.counter_names,
+        } | ({"probes": self.core.probes()} if self.core else {})
         times = {"init_ns": ns(self.born), "start_ns": ns(start), "end_ns": ns(start + 0.1)}
         payload = batch(
             run=self.run, job_id=self.run, **{"events": events, "readings": readings} | identity | times | changes
@@ -118,6 +146,7 @@ class Scene:
     proc: bool = True
     settings: dict = field(default_factory=dict)
     suspects: list = field(default_factory=list)
+    hardware: dict | None = None  # what the node says when it is asked: the fields of `Hardware`
     unused_share: float = 0.0
     daemon_share: float = 0.0
     daemon_cpu: int = 0
@@ -138,7 +167,13 @@ class Scene:
             for rank in self.ranks:
                 if not (rank.silent or rank.starved):
                     self.feed(rank.send(start))
-            if cpus := self.engine.wants().contended_cpus:
+            wanted = self.engine.wants()
+            for rank in self.ranks:
+                if rank.pid in wanted.closer_looks:
+                    rank.core.looks = 2
+            if wanted.slow_cpus and self.hardware and self.ticks % 5 == 0:
+                self.feed(Hardware(ns(start - 0.4), ns(start + 0.1), **{"cores": []} | self.hardware))
+            if cpus := wanted.contended_cpus:
                 cores = [CoreTime(cpu, 0.1 - 0.1 * self.unused_share, 0, 0, 0.1 * self.unused_share) for cpu in cpus]
                 self.feed(Scan(ns(start), ns(start + 0.1), cores, [s for s in self.suspects if s.cpu in cpus]))
             if self.ticks % 10 == 0:

@@ -37,9 +37,9 @@ def kernel(allocates: bool = False, entry: bool = False, **options: Any) -> Call
 
 
 def for_kernels(rule: _Rule) -> _Rule:
-    """A dataclass of numbers as a NumPy record, whose fields a kernel reads as attributes."""
+    """A dataclass of numbers as a NumPy record, whose fields kernels and Python alike read as attributes."""
     values = asdict(cast(Any, rule))
-    return cast(_Rule, np.array([tuple(values.values())], [(name, "f8") for name in values])[0])
+    return cast(_Rule, np.rec.array([tuple(values.values())], [(name, "f8") for name in values])[0])
 
 
 def any_newly_cached() -> bool:

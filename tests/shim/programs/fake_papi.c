@@ -1,5 +1,7 @@
 /* A libpapi for what needs hardware. Every read adds the number that ends an event's name; `WILD` jumps at the third.
- * A set starts only if it has at most FREE_COUNTERS events. */
+ * A set starts only if it has at most FREE_COUNTERS events. A program that has `fake_counts` does its own counting. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,8 +27,9 @@ int PAPI_add_named_event(int set, const char *name)
 
 int PAPI_read(int set, long long *values)
 {
+    const long long *counted = dlsym(RTLD_DEFAULT, "fake_counts");
     reads++;
     for (int i = 0; i < count; i++)
-        values[i] = i == wild && reads == 3 ? 1LL << 60 : reads * steps[i];
+        values[i] = counted ? counted[i] : i == wild && reads == 3 ? 1LL << 60 : reads * steps[i];
     return 0;
 }

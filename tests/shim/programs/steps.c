@@ -175,6 +175,22 @@ STEP(errno_kept)
     }
 }
 
+/* The control and status registers of SSE and x87. */
+STEP(floats_kept)
+{
+    unsigned wanted = (__builtin_ia32_stmxcsr() & ~0x3f) | 0x6000; /* no exception so far, and round towards zero */
+    unsigned short x87_before, x87_after;
+    while (number--) {
+        usleep(1000);
+        __builtin_ia32_ldmxcsr(wanted);
+        __asm__ volatile("fnstsw %0" : "=m"(x87_before));
+        step_send(1);
+        __asm__ volatile("fnstsw %0" : "=m"(x87_after));
+        assert(__builtin_ia32_stmxcsr() == wanted && x87_after == x87_before);
+    }
+    puts("kept");
+}
+
 static jmp_buf escape;
 
 static void jump_out(MPI_Comm *comm, int *code, ...) { longjmp(escape, 1); }

@@ -1,7 +1,7 @@
 """A thread that computes for longer than it used to, and than its job's other ranks now do, for no reason in its core.
 
-If its probes show that the core has kept its speed, that is the job's own doing. Without probes the cause is unknown.
-A change that all ranks share is taken for a new phase, and is learnt.
+If its probes or its counters show that the core has kept its speed, that is the job's own doing. Without either, the
+cause is unknown. A change that all ranks share is taken for a new phase, and is learnt.
 """
 
 import math
@@ -59,6 +59,8 @@ SLOWNESS = np.dtype(
         ("took", "f8"),  # the rest is over its interval
         ("usual", "f8"),
         ("doubt", "f8"),  # the sum of the logarithms of what else than its core's speed may explain it
+        ("counted", "f8"),  # labels for which a PMU counted instructions
+        ("stalling", "f8"),  # the sum of the logarithms of how much longer an instruction then took
         ("spin", "f8"),
         ("gap_seconds", "f8"),
     ]
@@ -98,10 +100,13 @@ class SlowRank(IntervalTracker):
         return replace(finding, reason=Reason.UNKNOWN, measurements={"slowdown": slowdown})
 
     def _is_own_doing(self, own: Any, interval: Any, slowdown: float) -> bool:
+        most = self.rule.max_core_part * math.log(slowdown)
+        if 2 * own["counted"] > interval["labels"] and own["stalling"] / own["counted"] < most:
+            return True
         if own["spin"] < self.rule.min_spin_seconds:
             return False
         elsewhere = own["doubt"] / interval["labels"] + math.log(1 + own["gap_seconds"] / own["spin"])
-        return bool(elsewhere < self.rule.max_core_part * math.log(slowdown))
+        return bool(elsewhere < most)
 
 
 @kernel(entry=True)
@@ -177,11 +182,14 @@ def _label(
         return 1.0
     if interval["state"] == NONE:
         own["took"] = own["usual"] = own["doubt"] = own["spin"] = own["gap_seconds"] = 0.0
+        own["counted"] = own["stalling"] = 0.0
     add_label(interval, until - timing["span"], until, lost)
     own["took"] += timing["took"]
     own["usual"] += timing["usual"]
     own["spin"] += speed["spin"]
     own["gap_seconds"] += speed["gap_seconds"]
+    own["counted"] += timing["instruction_ratio"] > 0
+    own["stalling"] += math.log(max(timing["instruction_ratio"], 1.0))
     ratios = speed["ratio"]
     own["doubt"] += math.log(max(ratios[MEMORY], ratios[STORES] / 1.5, ratios[PAGE_FAULTS] / 4, 1.0))
     mild = own["took"] < rule.plain_ratio * (own["took"] - interval["lost"])
