@@ -24,7 +24,7 @@ struct context {
 
 struct event {
     uint32_t context;
-    float seconds;
+    f32 seconds;
 };
 
 struct batch {
@@ -70,7 +70,7 @@ ALWAYS_INLINE bool batch_is_full(const struct batch *batch)
 ALWAYS_INLINE void batch_add_event(struct batch *batch, uint32_t context, int64_t end_ns)
 {
     uint32_t count = batch->event_count;
-    batch->events[count] = (struct event){context, (end_ns - batch->end_ns) * 1e-9f};
+    batch->events[count] = (struct event){context, f32_seconds(end_ns - batch->end_ns)};
     batch->end_ns = end_ns;
     __atomic_store_n(&batch->event_count, count + 1, __ATOMIC_RELEASE);
 }

@@ -1,6 +1,5 @@
 #include "counters.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -207,16 +206,16 @@ void counters_give_way(struct counters *counters)
         counters_stop(counters);
 }
 
-void counters_read(struct counters *counters, int64_t span_ns, float values[MAX_COUNTERS])
+void counters_read(struct counters *counters, int64_t span_ns, f32 values[MAX_COUNTERS])
 {
     for (int i = 0; i < MAX_COUNTERS; i++)
-        values[i] = NAN;
+        values[i] = F32_NAN;
     long long now[MAX_COUNTERS];
     bool read = still_running(counters) && papi.read(counters->set, now) == 0;
     for (int i = 0; read && i < counters->running; i++) {
         uint64_t count = (uint64_t)now[i] - counters->before[i]; /* a fall gives a huge count */
         if (counters->primed && count / MAX_COUNT_PER_NS <= (uint64_t)span_ns + 10000)
-            values[counters->column[i]] = count;
+            values[counters->column[i]] = f32_scaled(count, 0);
         counters->before[i] = now[i];
     }
     counters->primed = read;

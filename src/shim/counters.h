@@ -3,6 +3,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "floats.h"
+
 enum { MAX_COUNTERS = 4, COUNTER_NAME_SIZE = 129 };
 
 /* One thread's. All zero means that none is running. */
@@ -23,7 +25,7 @@ void counters_start(struct counters *counters);
 void counters_stop(struct counters *counters);
 
 /* The counts since the last reading, in the order of `counter_names`; NaN for what is missing or absurd. */
-void counters_read(struct counters *counters, int64_t span_ns, float values[MAX_COUNTERS]);
+void counters_read(struct counters *counters, int64_t span_ns, f32 values[MAX_COUNTERS]);
 
 /* Stops if the program has loaded PAPI since, because the hardware has few counters. */
 void counters_give_way(struct counters *counters);

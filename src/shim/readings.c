@@ -39,8 +39,8 @@ struct reading meter_read(struct meter *meter, int64_t now_ns, bool anchor)
     if (!switched || off_cpu_ns < 0)
         off_cpu_ns = 0;
     struct reading reading = {
-        .span_seconds = span_ns * 1e-9,
-        .off_cpu_seconds = (off_cpu_ns < span_ns ? off_cpu_ns : span_ns) * 1e-9,
+        .span_seconds = f32_seconds(span_ns),
+        .off_cpu_seconds = f32_seconds(off_cpu_ns < span_ns ? off_cpu_ns : span_ns),
         .voluntary_switches = usage.ru_nvcsw - before->ru_nvcsw,
         .involuntary_switches = usage.ru_nivcsw - before->ru_nivcsw,
         .minor_faults = usage.ru_minflt - before->ru_minflt,

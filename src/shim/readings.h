@@ -7,10 +7,10 @@
 /* A row of the wire format. */
 struct reading {
     uint32_t event;
-    float span_seconds, off_cpu_seconds;
+    f32 span_seconds, off_cpu_seconds;
     uint32_t voluntary_switches, involuntary_switches, minor_faults, major_faults;
     int32_t cpu;
-    float counters[MAX_COUNTERS];
+    f32 counters[MAX_COUNTERS];
 };
 
 struct meter {

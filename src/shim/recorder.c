@@ -8,7 +8,7 @@
 #include "lock.h"
 
 #define READING_INTERVAL (10 * MILLISECOND)
-#define URGENT_SECONDS 2e-3f
+#define URGENT_LOSS (2 * MILLISECOND)
 
 void recorder_start(struct recorder *recorder)
 {
@@ -91,7 +91,8 @@ static void report(struct recorder *recorder, struct reading reading, bool flush
         send_backlog();
     }
     /* News of a preemption is urgent. All else can wait, and half as many batches cost the daemon half as much. */
-    if (reading.involuntary_switches && reading.off_cpu_seconds > URGENT_SECONDS && recorder->flush_due_ns > now_ns)
+    bool urgent = reading.involuntary_switches && reading.off_cpu_seconds.bits > f32_seconds(URGENT_LOSS).bits;
+    if (urgent && recorder->flush_due_ns > now_ns)
         recorder->flush_due_ns = next_multiple(now_ns, URGENT_FLUSH_INTERVAL);
     schedule_reading(recorder, now_ns);
 }

@@ -77,7 +77,7 @@ ALWAYS_INLINE void end_call(struct recorder *recorder, struct visit visit, uint6
     whereabouts->position = visit.site->position;
     *(fruitless ? &whereabouts->polled_ns : &whereabouts->moved_ns) = now_ns;
     if (visit.may_fold && fruitless) {
-        batch->events[batch->event_count - 1].seconds = (now_ns - recorder->polls_start_ns) * 1e-9f;
+        batch->events[batch->event_count - 1].seconds = f32_seconds(now_ns - recorder->polls_start_ns);
         batch->end_ns = now_ns;
         batch->folded += 2;
         return;

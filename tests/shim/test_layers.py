@@ -10,7 +10,7 @@ from rigs.service import ROOT
 SHIM_SOURCES = ROOT / "src" / "shim"
 # A name stands for its .c, .h and .def files. It may use only the names before it.
 ORDER = [
-    *("glibc", "hash", "settings", "descriptor", "clock", "modules", "calls", "containers", "identity"),
+    *("glibc", "hash", "floats", "settings", "descriptor", "clock", "modules", "calls", "containers", "identity"),
     *("library", "payload", "binding", "narrow", "sites", "counters", "readings", "probes", "beacon", "transport"),
     *("batch", "lock", "recorder", "rank", "intercept", "wrappers"),
 ]

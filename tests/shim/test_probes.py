@@ -30,7 +30,7 @@ def test_probes_can_be_turned_off(steps, watch, value, probed):
     assert bool(len(probes_of(watch(steps, *WORK[:100], RANKWATCH_PROBES=value).batches))) == probed
 
 
-def test_probes_leave_the_floating_point_state_alone(steps, watch):
+def test_the_shim_and_its_probes_leave_the_floating_point_state_alone(steps, watch):
     job = watch(steps, "floats_kept=300")
     assert job.stdout == "kept\n"
     assert len(probes_of(job.batches)) >= 3
