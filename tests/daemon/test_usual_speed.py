@@ -60,7 +60,9 @@ def test_only_the_latest_users_are_kept(tmp_path):
     assert list(read_speeds(tmp_path)) == [*range(1, MAX_USERS), 1000]
 
 
-@pytest.mark.parametrize("content", [b"", b"\xff", b'{"version": 1}', b"[" * 60_000, b'{"version": 1, "users": {"x": 1}}'])
+@pytest.mark.parametrize(
+    "content", [b"", b"\xff", b'{"version": 1}', b"[" * 60_000, b'{"version": 1, "users": {"x": 1}}']
+)
 def test_a_damaged_file_is_reported_and_learnt_anew(tmp_path, content):
     (tmp_path / SPEEDS_NAME).write_bytes(content)
     with opened(tmp_path, repairs=(repairs := Repairs())):

@@ -126,7 +126,11 @@ def test_a_slow_core_is_still_found_under_a_rank_that_has_more_work():
 
 @pytest.mark.parametrize(
     ("core", "hardware", "reason"),
-    [({"clock": 1.43}, None, "clock"), ({"gaps": 0.3}, None, "interrupts"), ({"units": 1.9}, BUSY_SIBLING, "shared_core")],
+    [
+        ({"clock": 1.43}, None, "clock"),
+        ({"gaps": 0.3}, None, "interrupts"),
+        ({"units": 1.9}, BUSY_SIBLING, "shared_core"),
+    ],
     ids=["clock", "interrupts", "shared_core"],
 )
 def test_a_core_that_is_slow_from_the_start_is_found_within_seconds(core, hardware, reason):

@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+from copy import deepcopy
 from dataclasses import replace
 
 import msgspec
@@ -22,7 +23,7 @@ from rankwatch.detect.engine import Engine, Rejected
 from rankwatch.records.inputs import BLOCKED, CONFINED, ROAMING, Exited, Stop, Tick
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.text import describe
-from rigs.scenes import UNIX, FakeRank, Scene, ns
+from rigs.scenes import UNIX, FakeCore, FakeRank, Scene, ns
 
 PIDS, RUNS, UIDS = st.integers(100, 104), st.sampled_from("abc"), st.sampled_from([1000, 1000, 1001])
 ANY = st.integers(0, 99)
@@ -31,6 +32,8 @@ HABITS = st.sampled_from(
         {"lost": 0.5}, {"lost": 0.5, "flags": CONFINED}, {"lost": 0.5, "flags": ROAMING}, {"starved": True},
         {"asleep": 0.8, "flags": BLOCKED}, {"pace": 1.8}, {"silent": True, "position": {}},
         {"silent": True, "position": {"inside": False}}, {"silent": True, "position": {"stopped": True}}, {},
+        {"pace": 1.5, "core": FakeCore(clock=1.5)}, {"pace": 1.5, "core": FakeCore(gaps=0.3)},
+        {"pace": 2.2, "core": FakeCore()}, {"core": FakeCore()},
     ]
 )  # fmt: skip
 CALM = {"lost": 0.0, "asleep": 0.0, "pace": 1.0, "flags": 0, "starved": False, "silent": False, "position": None}
@@ -95,7 +98,7 @@ class Node(RuleBasedStateMachine):
     @rule(habits=st.lists(HABITS, min_size=1, max_size=3), seconds=st.sampled_from([0.1, 0.5, 2, 7]))
     def behave(self, habits, seconds):
         for rank, habit in zip(self.scene.ranks, itertools.cycle(habits)):
-            vars(rank).update(CALM | habit)
+            vars(rank).update(CALM | deepcopy(habit))
         self.scene.run(seconds)
 
     @some_rank
@@ -145,6 +148,19 @@ class Node(RuleBasedStateMachine):
 
 def test_the_engine_keeps_its_promises():
     run_state_machine_as_test(Node, settings=settings(max_examples=60, stateful_step_count=25))
+
+
+def test_a_pid_that_comes_back_after_another_users_job_had_it():
+    node = Node()
+    node.a_job_runs()
+    node.leave(how="finalize", index=0)
+    node.delay_a_batch(index=0, last=False)
+    node.start(cpu=0, pid=100, rank=0, run="a", uid=1001)
+    node.leave(how="finalize", index=1)
+    node.fork(index=0, pid=100)
+    node.behave(habits=[{"lost": 0.5}], seconds=0.5)
+    assert node.scene.engine.tally.batches == 83
+    node.teardown()
 
 
 @pytest.mark.long

@@ -20,7 +20,9 @@ def test_counted_instructions_and_cycles_tell_a_slow_clock_from_more_work(tmp_pa
     environment = job_environment(
         LD_LIBRARY_PATH=tmp_path, FREE_COUNTERS=4, RANKWATCH_COUNTERS="PAPI_TOT_INS,PAPI_TOT_CYC", RANKWATCH_PROBES=0
     )
-    assert rankwatch("run", "--alerts", tmp_path / "a", "--", *OPEN_MPI.launch(program), env=environment).returncode == 0
+    assert (
+        rankwatch("run", "--alerts", tmp_path / "a", "--", *OPEN_MPI.launch(program), env=environment).returncode == 0
+    )
     slow = [one for one in json_lines((tmp_path / "a").read_text()) if one["type"] == "slow" and one["end"]]
     assert [(one["rank"], one["cause"], one["evidence"]["reason"]) for one in slow] == [
         (1, "node", "clock"),

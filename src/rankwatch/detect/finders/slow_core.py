@@ -181,7 +181,7 @@ def _label_threads(
                     _confirm(own, sums, neighbours[slot], rule, observable)
                     _join(own, intervals[slot], lost)
                     suspected[slot] = own["labels"] > 1
-                suspected[slot] |= speed["seen"][UNITS] == 10 and apart[1] >= rule.apart_ratio
+                suspected[slot] |= 5 <= speed["seen"][UNITS] <= 15 and apart[1] >= rule.apart_ratio
             silent_until = max(until, now - 2 - 5 * progress[slot]["step_seconds"])
             suspected[slot] |= _expire(by_observable[slot], intervals[slot], rule, silent_until)
         first = last

@@ -33,6 +33,7 @@ class SlowRankRule:
     min_lost_share: float = 0.05  # of the time; a slow region that is smaller does not matter
     max_preempted_share: float = 0.1  # a task that takes the core also empties its caches, and has its own alert
     min_comparisons: float = 6  # before which the thread's noise is not known
+    starting_seconds: float = 3.0  # after which a great slowdown needs none: it may have computed too little for them
     max_gap_seconds: float = 0.7  # τ; three comparisons
     min_seconds: float = 1.5  # longer than a garbage collection or an output step
     min_labels: float = 3  # so that one long step is not enough
@@ -53,6 +54,7 @@ class SlowRankRule:
 
 SLOWNESS = np.dtype(
     [
+        ("age", "f8"),  # the seconds that it has been watched
         ("comparisons", "i8"),
         ("noise", "f8"),  # how much it differs from its peers outside intervals, as a logarithm
         ("transient", "f8"),  # the seconds of its recent intervals that came to nothing
@@ -139,6 +141,7 @@ def _label_jobs(
             until = threads[slot]["events_until_ns"] * 1e-9
             was_tentative = interval["state"] == OPEN and not interval["confirmed"]
             if timing["span"]:
+                own["age"] += timing["span"]
                 disturbed = contended[slot] or timing["preempted"] > rule.max_preempted_share * timing["span"]
                 unsteady, others = own["transient"] + transient / max(callers, 1), peers
                 if not others and timing["ratio"] >= rule.great_ratio:
@@ -175,7 +178,9 @@ def _label(
     labelled = slowdown >= rule.label_ratio and lost >= rule.min_lost_share * timing["span"]
     tentative = not interval["confirmed"]
     peers_changed = ratio < rule.min_own_label_ratio or peers < rule.shifted_work_ratio
-    if not labelled or own["comparisons"] < rule.min_comparisons or (tentative and peers_changed):
+    great = slowdown >= rule.great_ratio and own["age"] > rule.starting_seconds
+    known = great or own["comparisons"] >= rule.min_comparisons
+    if not labelled or not known or (tentative and peers_changed):
         if interval["state"] == NONE:
             difference = min(abs(math.log(slowdown)), 1.0)
             own["noise"] += (difference - own["noise"]) / min(own["comparisons"], _NOISE_COMPARISONS)

@@ -44,7 +44,8 @@ class Registry:
 
     def open_thread(self, job: Job, rank: Rank, tid: int, number: int | None, cpu: int) -> Thread | None:
         used = self.usage[job.uid]
-        if rank.exited or used.threads >= MAX_THREADS_A_USER or self._owners[rank.pid][1] is not rank:
+        _, owner = self._owners.get(rank.pid, (None, None))
+        if rank.exited or used.threads >= MAX_THREADS_A_USER or owner is not rank:
             return None
         thread = self.threads.open(job, rank, tid, number, cpu)
         used.threads += bool(thread)
