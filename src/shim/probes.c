@@ -9,7 +9,7 @@
 
 #define SHORTEST_INTERVAL (10 * MILLISECOND)
 #define FIRST_PROBE_AFTER (10 * MILLISECOND)
-#define INTERVAL_IN_COSTS 2000 /* so probes take 0.05% of the time, however slow they are on this processor */
+#define INTERVAL_IN_COSTS 2500 /* so probes take 0.04% of the time, however slow they are on this processor */
 #define LONGEST_COUNTED_COST (20 * MICROSECOND)
 #define SPIN (2 * MICROSECOND)
 #define SHORTEST_GAP MICROSECOND
@@ -151,9 +151,9 @@ static void spin(const struct clock *clock, int64_t spin_ns, struct probe *probe
 static int64_t length_of_spin(struct prober *prober, int64_t now_ns)
 {
     int64_t since_ns = now_ns - prober->probed_ns;
-    prober->probed_ns = now_ns;
-    if (now_ns < closer_until_ns)
+    if (prober->probed_ns < closer_until_ns) /* not `now_ns`: a thread's next call may come after the look */
         prober->owed_spin_ns += (since_ns < CLOSER_LOOK ? since_ns : CLOSER_LOOK) / CLOSER_SPIN_ONE_IN;
+    prober->probed_ns = now_ns;
     if (prober->owed_spin_ns < CLOSER_SPIN)
         return SPIN;
     int64_t spin_ns = prober->owed_spin_ns;

@@ -23,6 +23,7 @@ from rigs.slowdowns import running
 
 SETTLE_SECONDS, GAP_SECONDS, USUAL_SECONDS = 5, 3, 2.5
 MOST_TRIALS_A_RUN = 6
+TOLD_ONCE = {"more_work": 1, "denormals": 2}  # trials a run: the first is told once a job, and the second once a rank
 
 
 @dataclass
@@ -119,7 +120,7 @@ def speed_at_full_duty(run, folder):
 
 def record_row(options, name, way):
     row, left = ROWS[name], options.trials
-    in_turn = 2 if name == "own" else min(math.ceil(options.trials / len(options.app)), MOST_TRIALS_A_RUN)
+    in_turn = TOLD_ONCE.get(way) or min(math.ceil(options.trials / len(options.app)), MOST_TRIALS_A_RUN)
     for number in count():
         if left <= 0:
             return

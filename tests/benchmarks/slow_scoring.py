@@ -9,6 +9,8 @@ from statistics import median
 
 from benchmarks.slow_trials import REASONS, ROWS, TRUTH, Trial, read_truth
 from benchmarks.witness import Witness
+from rankwatch.detect.finders.slow_core import SlowCore, SlowCoreRule
+from rankwatch.detect.kernels import for_kernels
 from rankwatch.records.text import aligned, describe
 from rankwatch.store.models import load_model
 from rankwatch.training.matching import Report, reports_of
@@ -78,12 +80,16 @@ def speed_during(alert, trials, witness):
     return min(filter(None, speeds), default=None)
 
 
-def score_run(run, changes):
+def score_run(run, changes, abnormality):
+    if not abnormality:
+        SlowCore.rule = for_kernels(SlowCoreRule(min_abnormality=0))
     truth, replay = read_truth(run), Replay(run, load_model(), **changes)
     reports = reports_of(replay)
     verdicts = [judge(truth.row, trial, reports) for trial in truth.trials]
     others = [one.alert for one in reports if not any(one in verdict.reports for verdict in verdicts)]
-    witness = Witness(run) if others else None
+    witness = Witness(run) if others or truth.row == "healthy" else None
+    if truth.row == "healthy":
+        print(f"{truth.application}: probes took {witness.probe_seconds / witness.rank_seconds:.3%} of the ranks' time")
     return truth, verdicts, [(one, speed_during(one, truth.trials, witness)) for one in others], replay.watched_seconds
 
 
@@ -111,10 +117,10 @@ def told(alert, origin=None):
     return f"[{when}{alert.type} ranks {alert.ranks} {alert.cause} {reason_of(alert)} {alert.severity}]"
 
 
-def score(folder, changes, each):
+def score(folder, changes, abnormality, each):
     runs = sorted(path.parent for path in folder.rglob(TRUTH) if read_truth(path.parent).row != "calibration")
     with ProcessPoolExecutor() as pool:
-        results = list(pool.map(partial(score_run, changes=changes), runs))
+        results = list(pool.map(partial(score_run, changes=changes, abnormality=abnormality), runs))
     groups, others, seconds = defaultdict(list), defaultdict(list), defaultdict(float)
     for run, (truth, verdicts, alerts, watched_seconds) in zip(runs, results, strict=True):
         kind = "healthy runs" if truth.row == "healthy" else "runs with faults"

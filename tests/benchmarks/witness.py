@@ -12,11 +12,14 @@ from rankwatch.records.wire import COMPUTE, decode_batch
 class Witness:
     def __init__(self, run):
         parts, offset = defaultdict(list), 0
+        self.rank_seconds = self.probe_seconds = 0.0
         for record in read_trace(run)[1]:
             if isinstance(record, Tick):
                 offset = record.clock_offset
             elif isinstance(record, Received) and len((batch := decode_batch(record.payload)).events):
                 parts[batch.message.rank].append(_computations(batch))
+                self.rank_seconds += (batch.message.end_ns - batch.message.start_ns) * 1e-9
+                self.probe_seconds += float(batch.probes["cost"].sum()) * 1e-9
         self.contexts, self.middles, self.cpu_seconds = {}, {}, {}
         for rank, columns in parts.items():
             ids, middles, self.cpu_seconds[rank] = map(np.concatenate, zip(*columns, strict=True))

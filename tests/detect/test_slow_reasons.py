@@ -187,3 +187,19 @@ def test_counted_instructions_and_cycles_tell_a_slow_clock_from_more_work(instru
     scene.ranks[1].counter_names = ("PAPI_TOT_INS", "PAPI_TOT_CYC")
     counted(counted(counted(scene, 6, 1, 1, 1), 4, 1.8, instructions, cycles), 3, 1, 1, 1)
     assert verdicts(scene) == [([1], *verdict)]
+
+
+def test_a_great_slowdown_of_the_jobs_own_is_told_once_for_each_rank():
+    scene = node()
+    for rank in scene.ranks:
+        rank.waiting = 0.83
+    for rank in (1, 0, 1, 0):
+        slowed(scene.run(6), 2, 10, ranks=(rank,))
+    assert verdicts(scene) == [([1], "own_job", "unknown"), ([0], "own_job", "unknown")]
+
+
+def test_the_gaps_that_a_virtual_machine_always_has_are_no_fault_and_do_not_prolong_one():
+    scene = node(FakeCore(gaps=0.04), FakeCore(gaps=0.04)).run(6)
+    for scene.ranks[1].pace, scene.ranks[1].core.gaps, seconds in ((1.43, 0.33, 2), (1, 0.04, 20)):
+        scene.run(seconds)
+    assert [period(alert) for alert in scene.closed] == [pytest.approx((6, 8), abs=0.45)]

@@ -15,6 +15,7 @@ from rankwatch.records.settings import DetectionSettings
 TypeOf = Callable[[dict[str, float]], tuple[str, float]]
 
 _NEWS_FACTOR = 2.0
+_GREAT_SLOWDOWN = 3.0  # is news once for each rank, and a lesser one once for the job
 
 
 def alert_of(job: Job, host: str) -> Callable[..., Alert]:
@@ -76,6 +77,9 @@ class JobAlerts:
         """Whether it is news. Crowding and each own thread are so once, and a stall whenever it is far worse."""
         if finding.cause is Cause.OWN_JOB:
             key: object = finding.culprit.tid if finding.culprit else finding.kind
+            if finding.measurements.get("slowdown", 1.0) >= _GREAT_SLOWDOWN:
+                self._reported.setdefault(key, finding.lost_seconds)
+                key = finding.victims[0].rank, finding.kind
             news = key not in self._reported
         else:
             key = finding.cause

@@ -14,28 +14,28 @@ from numpy.typing import NDArray
 from rankwatch.detect.clustering import NONE, OPEN, add_label, expire
 from rankwatch.detect.finder import NOTHING, IntervalTracker, NodeView
 from rankwatch.detect.kernels import for_kernels, kernel
-from rankwatch.detect.signals.speed import CLOSER_SPIN_SECONDS
+from rankwatch.detect.signals.speed import CLOSER_SPIN_SECONDS, unexplained_ratio
 from rankwatch.detect.state.threads import Thread
 from rankwatch.records.finding import Finding, Requests
 from rankwatch.records.kinds import Cause, Kind
 from rankwatch.records.reasons import Reason
-from rankwatch.records.wire import CLOCK, UNITS
 
 
 @dataclass(frozen=True, slots=True)
 class InterruptRule:
     """A look is one comparison's worth of closer probes. Shares are of the time that they took."""
 
-    label_share: float = 0.03  # of a look; the kernel's own tick takes a tenth of that
-    alert_share: float = 0.07  # of all looks in the interval; half of the least that should be found
+    label_share: float = 0.08  # of a look; the kernel's own tick takes up to half of that, in a virtual machine
+    alert_share: float = 0.09  # of all looks in the interval; the least that should be found is 0.15
     min_labels: float = 3  # looks; a host that takes the core now and then hits one or two
     max_gap_seconds: float = 1.8  # τ; long slices are rare, so several looks in a row can miss them
-    hit_seconds: float = 20e-6  # a gap in an ordinary probe that is worth a look; the kernel's tick is shorter
-    least_ratio: float = 1.1  # of the regions' times, twice in a row, that is worth a look when none is owed
-    plain_ratio: float = 1.35  # and when all have been used
-    most_looks: float = 10  # that a thread can save up, or owe
+    hit_seconds: float = 2e-4  # a gap in an ordinary probe that is worth a look; the kernel's tick is shorter
+    plain_ratio: float = 1.27  # of the regions' times, twice in a row, that is worth a look
+    mild_ratio: float = 1.1  # likewise over about a second, while looks are to spare
+    spare_looks: float = 6  # that a thread may owe for mild signs
+    most_looks: float = 20  # and for plain ones
     looks_a_second: float = 0.05  # each costs 5 ms, so those that find nothing take 0.025% of the time
-    looks_a_suspicion: float = 4  # after which a slowdown is not looked at again until it has passed
+    looks_a_suspicion: float = 5  # after which a slowdown is not looked at again until it has passed
     first_look_seconds: float = 3.0  # a core that is slow from the start shows no change, so each rank gets two looks
     rests: float = 3  # comparisons between the looks at a known fault
 
@@ -47,7 +47,8 @@ LOOKS = np.dtype(
         ("due", "f8"),  # looks that it is to be asked for
         ("asked", "?"),  # at this tick
         ("ratio", "f8"),  # of its regions, at the comparison before
-        ("suspected", "f8"),  # for so many comparisons in a row
+        ("recent", "f8"),  # the logarithm of that, over about a second
+        ("suspected", "f8"),  # the looks that it has had for this slowdown
         ("since", "f8"),  # when that began
         ("rest", "f8"),
         ("unbooked", "f8"),  # the seconds that it has computed since that, or since its last label
@@ -60,6 +61,7 @@ LOOKS = np.dtype(
 )
 
 _LONGEST_SUSPICION_SECONDS = 1.5  # before the first label; a slowdown that is older had another cause
+_RECENT_WEIGHT = 0.25
 _RECENT_SPIN_SECONDS = 0.1  # of looks, over which a lasting fault is measured
 
 
@@ -139,32 +141,24 @@ def _suspect(timing: Any, speed: Any, looks: Any, interval: Any, rule: Interrupt
         looks["due"] = 2
     looks["age"] += timing["span"]
     looks["spent"] = max(looks["spent"] - rule.looks_a_second * timing["span"], 0.0)
-    hit = speed["gap_seconds"] >= rule.hit_seconds or speed["gaps"] > 1 or speed["interrupted"] > 0
-    if hit and speed["spin"] < CLOSER_SPIN_SECONDS and looks["spent"] < 2 * rule.most_looks:
-        looks["due"] = max(looks["due"], 2.0)
-    ratio = _unexplained(timing, speed)
-    worth = rule.least_ratio + (rule.plain_ratio - rule.least_ratio) * looks["spent"] / rule.most_looks
-    if min(ratio, looks["ratio"]) >= worth or (ratio >= worth**3 and not looks["suspected"]):
-        looks["suspected"] += 1
-        if looks["suspected"] <= rule.looks_a_suspicion and looks["spent"] < 2 * rule.most_looks:
-            looks["due"] = max(looks["due"], 1.0)
-    elif ratio < rule.least_ratio:
+    hit = speed["gap_seconds"] >= rule.hit_seconds or speed["gaps"] > 2
+    spare, ratio = looks["spent"] < rule.spare_looks, unexplained_ratio(speed, timing)
+    if hit and spare and speed["spin"] < CLOSER_SPIN_SECONDS:
+        looks["due"] = max(looks["due"], 1.0)
+    looks["recent"] += _RECENT_WEIGHT * (math.log(min(max(ratio, 0.8), rule.plain_ratio)) - looks["recent"])
+    plain = min(ratio, looks["ratio"]) >= rule.plain_ratio or ratio >= rule.plain_ratio**3
+    mild = min(ratio, math.exp(looks["recent"])) >= rule.mild_ratio
+    if (plain and looks["spent"] < rule.most_looks) or (mild and spare):
+        if looks["suspected"] < (rule.looks_a_suspicion if plain else 2):
+            looks["due"], looks["suspected"] = max(looks["due"], 1.0), looks["suspected"] + 1
+    elif looks["recent"] < math.log(rule.mild_ratio) / 2:
         looks["suspected"] = 0
     looks["ratio"] = ratio
     stale = until - looks["since"] > _LONGEST_SUSPICION_SECONDS
-    if interval["state"] == NONE and (ratio < rule.least_ratio or stale):
+    if interval["state"] == NONE and (ratio < rule.mild_ratio or stale):
         looks["since"], looks["unbooked"] = until, 0.0
     else:
         looks["unbooked"] += timing["computed"]
-
-
-@kernel()
-def _unexplained(timing: Any, speed: Any) -> float:
-    """How much slower its regions are than the probes of its core account for."""
-    if not timing["took"]:
-        return 1.0
-    core = speed["ratio"][CLOCK] * math.sqrt(speed["ratio"][UNITS]) if speed["ratio"][CLOCK] else 1.0
-    return float(timing["ratio"] / core)
 
 
 @kernel()
@@ -186,14 +180,14 @@ def _label(timing: Any, speed: Any, looks: Any, interval: Any, rule: InterruptRu
         looks["unbooked"] = 0.0
         dense = 1 - 1 / looks["slowdown"] >= rule.alert_share
         if dense and interval["labels"] >= rule.min_labels and not interval["confirmed"]:
-            interval["confirmed"], looks["spent"] = True, 0.0
+            interval["confirmed"], looks["spent"], looks["suspected"] = True, 0.0, 0.0
     if interval["state"] == OPEN and timing["took"] and timing["ratio"] > 1:
         timing["node_slowdown"] = max(timing["node_slowdown"], min(timing["ratio"], 1.2 * looks["slowdown"]))
 
 
 @kernel()
 def _ask(looks: Any, interval: Any, rule: InterruptRule) -> None:
-    following = interval["state"] == OPEN and (interval["confirmed"] or looks["spent"] < 2 * rule.most_looks)
+    following = interval["state"] == OPEN and (interval["confirmed"] or looks["spent"] < rule.most_looks)
     looks["asked"] = looks["due"] > 0 or (following and not looks["rest"])
     looks["due"], looks["rest"] = max(looks["due"] - 1, 0.0), max(looks["rest"] - 1, 0.0)
     looks["spent"] += looks["asked"] and not interval["confirmed"]

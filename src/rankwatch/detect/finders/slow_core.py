@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from rankwatch.detect.clustering import INTERVAL, NONE, OPEN, add_label, clear, close, expire
 from rankwatch.detect.finder import NOTHING, IntervalTracker, NodeView
 from rankwatch.detect.kernels import for_kernels, kernel
-from rankwatch.detect.signals.speed import CYCLE_TIME, OBSERVABLES, PAGE_FAULTS
+from rankwatch.detect.signals.speed import CYCLE_TIME, OBSERVABLES, PAGE_FAULTS, unexplained_ratio
 from rankwatch.detect.state.threads import Thread
 from rankwatch.records.finding import Finding, Requests
 from rankwatch.records.inputs import Hardware
@@ -30,7 +30,7 @@ class SlowCoreRule:
     """Ratios are of times, against the thread's recent past unless they say otherwise."""
 
     label_ratio: float = 1.1  # of its regions; less is within the noise of one comparison
-    alert_ratio: float = 1.14  # over the interval; 85% of its speed is 1.18
+    alert_ratio: float = 1.12  # over the interval; 85% of its speed is 1.18
     unexplained_ratio: float = 1.25  # by which the regions may be slower than the observable explains
     min_clock_ratio: float = 1.1  # turbo moves the clock by less when other cores wake
     min_units_ratio: float = 1.15  # the probe's own noise is half of that
@@ -212,12 +212,14 @@ def _classify(
     ratios, fresh = speed["ratio"], speed["fresh"]
     # Counted instructions take a change of work out of the comparison.
     slower = (timing["instruction_ratio"] or timing["ratio"]) if timing["took"] else 0.0
-    if slower >= rule.label_ratio and (speed["probed"] or fresh[CYCLE_TIME]):
+    least, known = slower / rule.unexplained_ratio, speed["probed"] or fresh[CYCLE_TIME]
+    if slower and known and ratios[PAGE_FAULTS] >= rule.min_page_fault_ratio:  # exact, so it needs no other sign
         faults_a_second = speed["page_faults"] / timing["span"]
         paging = 1 / max(1 - rule.page_fault_seconds * faults_a_second, 0.01)
-        least, core = slower / rule.unexplained_ratio, ratios[CLOCK] * ratios[UNITS]
-        if ratios[PAGE_FAULTS] >= rule.min_page_fault_ratio and paging >= least:
-            return PAGE_FAULTS, faults_a_second, min(slower, paging)
+        if paging >= least:
+            return PAGE_FAULTS, faults_a_second, min(max(unexplained_ratio(speed, timing), 1.0), paging)
+    if slower >= rule.label_ratio and known:
+        core = ratios[CLOCK] * ratios[UNITS]
         if ratios[STORES] >= rule.min_stores_ratio and ratios[STORES] >= least:
             return STORES, ratios[STORES], min(slower, ratios[STORES])
         if ratios[CLOCK] >= rule.min_clock_ratio and core >= least and not neighbours["rated_clock"]:

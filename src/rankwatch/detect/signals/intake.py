@@ -194,5 +194,5 @@ def _take_batch(
 def _learn(timings: NDArray[Any], regions: NDArray[Any], speeds: NDArray[Any]) -> None:
     for slot in range(len(timings)):
         if timings[slot]["span"]:
-            learn_speed(speeds[slot], timings[slot]["node_slowdown"] > 0)
+            learn_speed(speeds[slot], timings[slot])
             learn_regions(timings[slot], regions[slot])

@@ -36,6 +36,8 @@ SPEED = np.dtype(
         ("first", "f8", (OBSERVABLES,)),  # which lies in the middle of its histogram
         ("ratio", "f8", (OBSERVABLES,)),  # of the value to the usual one
         ("abnormality", "f8", (OBSERVABLES,)),  # -log of the share of its history that was as high
+        ("units_moved", "f8"),  # these two fade, and give the slope of its regions' time against UNITS, in logarithms
+        ("both_moved", "f8"),
         ("weights", "f4", (OBSERVABLES, BUCKETS)),
     ],
     align=True,
@@ -49,6 +51,7 @@ _BUCKETS_A_DOUBLING = 16.0
 _KNOWN_AFTER = 3  # comparisons
 _USUAL_WEIGHT = 0.04  # as in the regions' history, so that both ratios have the same base
 _HISTOGRAM_FADING = 0.999  # a comparison, so it reaches back some three minutes
+_FIRST_SLOPE, _FIRST_SLOPE_WEIGHT = 0.4, 0.1  # few codes fill the units as the probe does
 _FAULTY_WEIGHT = 0.15  # what is labelled is learnt slowly: only slowness that keeps coming back becomes normal
 
 
@@ -114,7 +117,12 @@ def _bucket(speed: Any, observable: int) -> int:
 
 
 @kernel()
-def learn_speed(speed: Any, faulty: bool) -> None:
+def learn_speed(speed: Any, timing: Any) -> None:
+    faulty = timing["node_slowdown"] > 0
+    if speed["fresh"][UNITS] and timing["took"] and not faulty and not timing["own_slowdown"]:
+        units, regions = math.log(speed["ratio"][UNITS]), min(max(math.log(timing["ratio"]), -0.5), 0.5)
+        speed["units_moved"] = _HISTOGRAM_FADING * speed["units_moved"] + units * units
+        speed["both_moved"] = _HISTOGRAM_FADING * speed["both_moved"] + units * regions
     for observable in range(OBSERVABLES):
         if speed["fresh"][observable]:
             speed["seen"][observable] += 1
@@ -133,3 +141,14 @@ def learn_speed(speed: Any, faulty: bool) -> None:
 def core_slowdown(speed: Any) -> float:
     """The most that a slower clock and a busy sibling thread can explain, against the thread's recent past."""
     return max(float(speed["ratio"][CLOCK] * speed["ratio"][UNITS]), 1.0)
+
+
+@kernel()
+def unexplained_ratio(speed: Any, timing: Any) -> float:
+    """How much slower its regions are than the clock and the sibling thread usually make them."""
+    if not timing["took"]:
+        return 1.0
+    if not speed["ratio"][CLOCK]:
+        return float(timing["ratio"])
+    slope = (speed["both_moved"] + _FIRST_SLOPE * _FIRST_SLOPE_WEIGHT) / (speed["units_moved"] + _FIRST_SLOPE_WEIGHT)
+    return float(timing["ratio"] / speed["ratio"][CLOCK] / speed["ratio"][UNITS] ** min(max(slope, 0.0), 1.0))
