@@ -31,9 +31,10 @@ class InterruptRule:
     max_gap_seconds: float = 1.8  # τ; long slices are rare, so several looks in a row can miss them
     hit_seconds: float = 2e-4  # a gap in an ordinary probe that is worth a look; the kernel's tick is shorter
     plain_ratio: float = 1.27  # of the regions' times, twice in a row, that is worth a look
+    noise_margin: float = 2.5  # times its usual swing, which that must pass too
     mild_ratio: float = 1.1  # likewise over about a second, while looks are to spare
-    spare_looks: float = 6  # that a thread may owe for mild signs
-    most_looks: float = 20  # and for plain ones
+    spare_looks: float = 6  # that a thread may owe for mild signs; and past the next, for gaps that were seen
+    most_looks: float = 20  # that it may owe for plain signs
     looks_a_second: float = 0.05  # each costs 5 ms, so those that find nothing take 0.025% of the time
     looks_a_suspicion: float = 5  # after which a slowdown is not looked at again until it has passed
     first_look_seconds: float = 3.0  # a core that is slow from the start shows no change, so each rank gets two looks
@@ -48,6 +49,7 @@ LOOKS = np.dtype(
         ("asked", "?"),  # at this tick
         ("ratio", "f8"),  # of its regions, at the comparison before
         ("recent", "f8"),  # the logarithm of that, over about a second
+        ("noise", "f8"),  # its usual swing, likewise, over ten seconds
         ("suspected", "f8"),  # the looks that it has had for this slowdown
         ("since", "f8"),  # when that began
         ("rest", "f8"),
@@ -61,7 +63,7 @@ LOOKS = np.dtype(
 )
 
 _LONGEST_SUSPICION_SECONDS = 1.5  # before the first label; a slowdown that is older had another cause
-_RECENT_WEIGHT = 0.25
+_RECENT_WEIGHT, _NOISE_WEIGHT, _MOST_NOISE = 0.25, 0.02, 0.4
 _RECENT_SPIN_SECONDS = 0.1  # of looks, over which a lasting fault is measured
 
 
@@ -143,10 +145,13 @@ def _suspect(timing: Any, speed: Any, looks: Any, interval: Any, rule: Interrupt
     looks["spent"] = max(looks["spent"] - rule.looks_a_second * timing["span"], 0.0)
     hit = speed["gap_seconds"] >= rule.hit_seconds or speed["gaps"] > 2
     spare, ratio = looks["spent"] < rule.spare_looks, unexplained_ratio(speed, timing)
-    if hit and spare and speed["spin"] < CLOSER_SPIN_SECONDS:
+    if hit and looks["spent"] < rule.most_looks + rule.spare_looks and speed["spin"] < CLOSER_SPIN_SECONDS:
         looks["due"] = max(looks["due"], 1.0)
     looks["recent"] += _RECENT_WEIGHT * (math.log(min(max(ratio, 0.8), rule.plain_ratio)) - looks["recent"])
-    plain = min(ratio, looks["ratio"]) >= rule.plain_ratio or ratio >= rule.plain_ratio**3
+    worth = max(rule.plain_ratio, math.exp(rule.noise_margin * looks["noise"]))
+    plain = min(ratio, looks["ratio"]) >= worth or ratio >= worth**3
+    if interval["state"] == NONE and timing["took"]:
+        looks["noise"] += _NOISE_WEIGHT * (min(abs(math.log(ratio)), _MOST_NOISE) - looks["noise"])
     mild = min(ratio, math.exp(looks["recent"])) >= rule.mild_ratio
     if (plain and looks["spent"] < rule.most_looks) or (mild and spare):
         if looks["suspected"] < (rule.looks_a_suspicion if plain else 2):
@@ -187,7 +192,8 @@ def _label(timing: Any, speed: Any, looks: Any, interval: Any, rule: InterruptRu
 
 @kernel()
 def _ask(looks: Any, interval: Any, rule: InterruptRule) -> None:
-    following = interval["state"] == OPEN and (interval["confirmed"] or looks["spent"] < rule.most_looks)
+    affordable = looks["spent"] < rule.most_looks + rule.spare_looks
+    following = interval["state"] == OPEN and (interval["confirmed"] or affordable)
     looks["asked"] = looks["due"] > 0 or (following and not looks["rest"])
     looks["due"], looks["rest"] = max(looks["due"] - 1, 0.0), max(looks["rest"] - 1, 0.0)
     looks["spent"] += looks["asked"] and not interval["confirmed"]
