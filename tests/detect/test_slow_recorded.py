@@ -1,0 +1,42 @@
+"""Runs of habits.c in trace format 2, with probes, from `python -m benchmarks.slow_ranks record`."""
+
+import pytest
+from benchmarks.slow_scoring import judge
+from benchmarks.slow_trials import read_truth
+
+from rankwatch.records.inputs import Hardware, Received
+from rankwatch.records.trace import read_trace
+from rankwatch.records.wire import decode_batch
+from rankwatch.store.models import load_model
+from rankwatch.training.matching import reports_of
+from rankwatch.training.replay import Replay
+from rigs.service import FIXTURES
+
+RUNS = FIXTURES / "slow-ranks"
+
+
+@pytest.mark.parametrize(
+    ("run", "cause", "reason"),
+    [
+        ("70-timer", "node", "interrupts"),
+        ("70-paging", "node", "paging"),
+        ("start-core-timer", "node", "interrupts"),
+        ("severe-denormals", "own_job", "unknown"),
+        ("own-more_work", "own_job", "unknown"),
+    ],
+)
+def test_each_way_of_slowing_gets_one_alert_with_its_rank_cause_and_reason(run, cause, reason):
+    truth, reports = read_truth(RUNS / run), reports_of(Replay(RUNS / run, load_model()))
+    (trial,) = truth.trials
+    found = judge(truth.row, trial, reports).found
+    assert reports == [found]
+    assert (found.alert.cause, found.alert.evidence.reason, found.alert.severity) == (cause, reason, "info")
+    assert found.alert.evidence.measurements["slowdown"] == pytest.approx(1 / trial.witnessed_speed, rel=0.35)
+
+
+def test_trace_format_2_opens_whole():
+    header, inputs = read_trace(RUNS / "70-timer")
+    records = list(inputs)
+    assert header.version == 2
+    assert any(isinstance(one, Hardware) and one.cores for one in records)
+    assert sum(len(decode_batch(one.payload).probes) for one in records if isinstance(one, Received)) > 100
