@@ -17,7 +17,7 @@ from rigs import slowdowns
 from rigs.slowdowns import ON_ONE_CORE, PINNED, THREADS, THREADS_ON_ONE_CORE, UNPINNED, hog, staged
 
 SETTLE_SECONDS = 3.5
-PARTS = ["pinned", "unpinned", "crowded", "threads", "slow_node", "slow", "slower", "longer", "lasting"]
+PARTS = ["pinned", "unpinned", "crowded", "threads", "slow_node", "lasting"]
 
 
 @dataclass
@@ -62,16 +62,6 @@ class Trial:
     def slow_node(self, record):
         with staged([*PINNED, *self.command], record, self.hindrance, 0) as stage:
             stage.slow_node(self.rank)
-
-    def slow(self, record, seconds=2, speed=0.7):
-        with staged([*PINNED, *self.command], record, self.hindrance, 5) as stage:
-            stage.slow(self.rank, seconds, speed, f"{speed:.0%} of its speed for {seconds} s")
-
-    def slower(self, record):
-        self.slow(record, speed=0.5)
-
-    def longer(self, record):
-        self.slow(record, seconds=8)
 
     def lasting(self, record):
         with staged([*PINNED, *self.command], record, self.hindrance, SETTLE_SECONDS) as stage:

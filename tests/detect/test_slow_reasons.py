@@ -203,3 +203,21 @@ def test_the_gaps_that_a_virtual_machine_always_has_are_no_fault_and_do_not_prol
     for scene.ranks[1].pace, scene.ranks[1].core.gaps, seconds in ((1.43, 0.33, 2), (1, 0.04, 20)):
         scene.run(seconds)
     assert [period(alert) for alert in scene.closed] == [pytest.approx((6, 8), abs=0.45)]
+
+
+@pytest.mark.parametrize(("pace", "expected"), [(1.3, [([1], "node", "interrupts")]), (1, [])])
+def test_one_long_gap_is_enough_only_while_the_rank_is_plainly_slow(pace, expected):
+    scene = node().run(6)
+    rank = scene.ranks[1]
+    rank.pace = pace
+    for rank.core.gaps, rank.core.looks, seconds in ((0, 0, 0.6), (0.55, 1, 0.1), (0, 0, 1.3)):
+        scene.run(seconds)
+    assert verdicts(slowed(scene, 0, 1)) == expected
+
+
+def test_a_slowdown_soon_after_one_that_showed_no_gaps_is_looked_at_too():
+    scene = node().run(6)
+    for rank in scene.ranks:
+        rank.pace = 1.4
+    scene.run(3)
+    assert verdicts(slowed(scene, 2, 1.4 * 1.43, gaps=0.3)) == [([1], "node", "interrupts")]

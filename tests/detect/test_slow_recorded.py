@@ -31,7 +31,7 @@ def test_each_way_of_slowing_gets_one_alert_with_its_rank_cause_and_reason(run, 
     found = judge(truth.row, trial, reports).found
     assert reports == [found]
     assert (found.alert.cause, found.alert.evidence.reason, found.alert.severity) == (cause, reason, "info")
-    assert found.alert.evidence.measurements["slowdown"] == pytest.approx(1 / trial.witnessed_speed, rel=0.35)
+    assert 1 / found.alert.evidence.measurements["slowdown"] == pytest.approx(trial.witnessed_speed, abs=0.1)
 
 
 def test_trace_format_2_opens_whole():

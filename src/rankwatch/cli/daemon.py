@@ -1,4 +1,4 @@
-"""Watches every job on this node that has the shim preloaded. Each flag is also a key of the TOML file,
+"""Watches every job on this node that has the shim preloaded. Most flags are also keys of the TOML file,
 which it reads again on SIGHUP.
 
 example:

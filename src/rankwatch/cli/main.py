@@ -22,7 +22,7 @@ COMMANDS = {
     "keys": "make the keys that encrypt what a daemon publishes",
     "replay": "run detection on a recorded job",
     "report": "write an HTML page about a recorded job",
-    "inject": "run one of twelve faults on a core",
+    "inject": "run a fault on a core",
     "campaign": "record clean and faulty runs of a job",
     "evaluate": "score detection on recorded runs",
     "refresh": "fit a model on recorded runs",

@@ -28,6 +28,8 @@ class InterruptRule:
     label_share: float = 0.08  # of a look; the kernel's own tick takes up to half of that, in a virtual machine
     alert_share: float = 0.09  # of all looks in the interval; the least that should be found is 0.15
     min_labels: float = 3  # looks; a host that takes the core now and then hits one or two
+    slow_comparisons: float = 6  # after which one look is enough; long slices are too rare to meet three
+    min_spin_seconds: float = 0.008  # from that look on, so that a brief gap is outweighed
     max_gap_seconds: float = 1.8  # τ; long slices are rare, so several looks in a row can miss them
     hit_seconds: float = 2e-4  # a gap in an ordinary probe that is worth a look; the kernel's tick is shorter
     plain_ratio: float = 1.27  # of the regions' times, twice in a row, that is worth a look
@@ -36,7 +38,7 @@ class InterruptRule:
     spare_looks: float = 6  # that a thread may owe for mild signs; and past the next, for gaps that were seen
     most_looks: float = 20  # that it may owe for plain signs
     looks_a_second: float = 0.05  # each costs 5 ms, so those that find nothing take 0.025% of the time
-    looks_a_suspicion: float = 5  # after which a slowdown is not looked at again until it has passed
+    looks_a_suspicion: float = 6  # after which a plain slowdown is not looked at again while it lasts
     first_look_seconds: float = 3.0  # a core that is slow from the start shows no change, so each rank gets two looks
     rests: float = 3  # comparisons between the looks at a known fault
 
@@ -50,7 +52,8 @@ LOOKS = np.dtype(
         ("ratio", "f8"),  # of its regions, at the comparison before
         ("recent", "f8"),  # the logarithm of that, over about a second
         ("noise", "f8"),  # its usual swing, likewise, over ten seconds
-        ("suspected", "f8"),  # the looks that it has had for this slowdown
+        ("suspected", "f8"),  # the looks that it has had for this slowdown; they fade once it is not plain
+        ("slow", "f8"),  # comparisons for which it has lately been slow
         ("since", "f8"),  # when that began
         ("rest", "f8"),
         ("unbooked", "f8"),  # the seconds that it has computed since that, or since its last label
@@ -147,17 +150,19 @@ def _suspect(timing: Any, speed: Any, looks: Any, interval: Any, rule: Interrupt
     spare, ratio = looks["spent"] < rule.spare_looks, unexplained_ratio(speed, timing)
     if hit and looks["spent"] < rule.most_looks + rule.spare_looks and speed["spin"] < CLOSER_SPIN_SECONDS:
         looks["due"] = max(looks["due"], 1.0)
-    looks["recent"] += _RECENT_WEIGHT * (math.log(min(max(ratio, 0.8), rule.plain_ratio)) - looks["recent"])
+    looks["recent"] += _RECENT_WEIGHT * (min(max(math.log(ratio), -_MOST_NOISE / 2), _MOST_NOISE) - looks["recent"])
+    if timing["took"]:
+        looks["slow"] = min(max(looks["slow"] + (1 if ratio >= rule.mild_ratio**2 else -2), 0), rule.slow_comparisons)
     worth = max(rule.plain_ratio, math.exp(rule.noise_margin * looks["noise"]))
     plain = min(ratio, looks["ratio"]) >= worth or ratio >= worth**3
     if interval["state"] == NONE and timing["took"]:
         looks["noise"] += _NOISE_WEIGHT * (min(abs(math.log(ratio)), _MOST_NOISE) - looks["noise"])
     mild = min(ratio, math.exp(looks["recent"])) >= rule.mild_ratio
-    if (plain and looks["spent"] < rule.most_looks) or (mild and spare):
-        if looks["suspected"] < (rule.looks_a_suspicion if plain else 2):
-            looks["due"], looks["suspected"] = max(looks["due"], 1.0), looks["suspected"] + 1
-    elif looks["recent"] < math.log(rule.mild_ratio) / 2:
-        looks["suspected"] = 0
+    wanted = rule.looks_a_suspicion if plain and looks["spent"] < rule.most_looks else 2.0 * (mild and spare)
+    if looks["suspected"] + 1 <= wanted:
+        looks["due"], looks["suspected"] = max(looks["due"], 1.0), looks["suspected"] + 1
+    elif not plain:
+        looks["suspected"] = max(looks["suspected"] - (0.25 if mild else 1.0), 0.0)
     looks["ratio"] = ratio
     stale = until - looks["since"] > _LONGEST_SUSPICION_SECONDS
     if interval["state"] == NONE and (ratio < rule.mild_ratio or stale):
@@ -183,8 +188,10 @@ def _label(timing: Any, speed: Any, looks: Any, interval: Any, rule: InterruptRu
         start = interval["end"] if interval["state"] == OPEN else min(looks["since"], until - timing["span"])
         add_label(interval, start, until, max(looks["unbooked"], timing["computed"]) * (1 - 1 / looks["slowdown"]))
         looks["unbooked"] = 0.0
-        dense = 1 - 1 / looks["slowdown"] >= rule.alert_share
-        if dense and interval["labels"] >= rule.min_labels and not interval["confirmed"]:
+    if looked and interval["state"] == OPEN and not interval["confirmed"]:
+        dense = looks["gap_seconds"] >= rule.alert_share * (looks["spin"] + looks["gap_seconds"])
+        plainly_slow = looks["slow"] >= rule.slow_comparisons and looks["spin"] >= rule.min_spin_seconds
+        if dense and (interval["labels"] >= rule.min_labels or plainly_slow):
             interval["confirmed"], looks["spent"], looks["suspected"] = True, 0.0, 0.0
     if interval["state"] == OPEN and timing["took"] and timing["ratio"] > 1:
         timing["node_slowdown"] = max(timing["node_slowdown"], min(timing["ratio"], 1.2 * looks["slowdown"]))

@@ -86,8 +86,9 @@ def compare_speeds(speeds: NDArray[Any], timings: NDArray[Any]) -> None:
             if sums[piece] > 0 and sums[CLOCK] > 0:
                 base = sums[CLOCK] if piece in (UNITS, STORES) else probes
                 _observe(speed, piece, math.log(sums[piece] / base), probes / (probes + _SMOOTHING_PROBES))
-        _observe(speed, PAGE_FAULTS, math.log(_QUIET_FAULTS_A_SECOND + speed["page_faults"] / timing["span"]), 1.0)
-        speed["fresh"][CYCLE_TIME] = False
+        speed["fresh"][PAGE_FAULTS] = speed["fresh"][CYCLE_TIME] = False
+        if timing["took"]:  # new code, as at the start, touches new memory
+            _observe(speed, PAGE_FAULTS, math.log(_QUIET_FAULTS_A_SECOND + speed["page_faults"] / timing["span"]), 1.0)
         if timing["cycle_ratio"] > 0:  # which is against the same regions already
             _observe(speed, CYCLE_TIME, math.log(timing["cycle_ratio"]), 1.0)
             speed["ratio"][CYCLE_TIME] = timing["cycle_ratio"]
