@@ -102,6 +102,8 @@ def test_the_stream_needs_no_rank_and_runs_on_another_core():
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
         wait_until(children.read_text)
         pid = int(children.read_text())
+        # Until it has called exec, the child shares the memory of its parent.
+        wait_until(lambda: Path(f"/proc/{pid}/comm").read_text() == "rankwatch-fault\n")
         wait_until(lambda: int(Path(f"/proc/{pid}/statm").read_text().split()[1]) > 4096)
         assert os.sched_getaffinity(pid) == {other}
         assert json.load(process.stdout)["pid"] == pid
