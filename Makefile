@@ -34,7 +34,7 @@ demo: .venv/for-demo
 	$(BIN)/rankwatch demo
 
 # The tests that only compute use the time in which others wait. Those that inject faults have the machine alone.
-COMPUTING := $(addprefix tests/,detect fingerprint fuzz records release report training cli/test_fingerprint.py)
+COMPUTING := $(addprefix tests/,detect fingerprint fuzz hangs judge records release report training cli/test_fingerprint.py)
 ALONE := $(addprefix tests/,campaign sensors system)
 
 test: lint native

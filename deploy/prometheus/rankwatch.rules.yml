@@ -71,12 +71,31 @@ groups:
             {{- with $labels.rank }}, at rank {{ . }}{{ end }}
           runbook: docs/runbook.md#rankwatchhang
 
-      # The shares add up to 1 only if every node of the job is heard. `for` stands for `hang_page_seconds`.
+      - record: rankwatch:launch_ranks:share
+        expr: |
+          sum by (cluster, launch, state) (rankwatch_launch_ranks_share)
+          * on (cluster, launch) group_left (job_id, step)
+          topk by (cluster, launch) (1, group by (cluster, launch, job_id, step) (rankwatch_launch_info))
+
+      # As the judge decides: every rank is still and some wait, and either one is stopped or at most half are
+      # elsewhere. The shares add up to 1 only if every node is heard. `for` stands for `hang_page_seconds`.
+      # The second part is for daemons without `rankwatch_launch_ranks_share`, which tell only whether all ranks wait.
       - alert: RankwatchJobHangsAcrossNodes
         expr: |
-          sum by (cluster, job_id, step) (rankwatch_job_ranks_share * rankwatch_job_waiting) > 0.499
-          and sum by (cluster, job_id, step) (rankwatch_job_ranks_share * rankwatch_job_still) > 0.99999
-          unless on (cluster, job_id) rankwatch_fault_info{type="hang"}
+          group by (cluster, job_id, step) (
+            sum without (state) (rankwatch:launch_ranks:share) > 0.99999
+            and ignoring (state) rankwatch:launch_ranks:share{state="waiting"} > 0
+            and ignoring (state) (
+              rankwatch:launch_ranks:share{state="stopped"} > 0
+              or ignoring (state) rankwatch:launch_ranks:share{state="waiting"} + 1e-9
+                >= ignoring (state) rankwatch:launch_ranks:share{state="elsewhere"}
+            )
+            or (
+              sum by (cluster, job_id, step) (rankwatch_job_ranks_share * rankwatch_job_waiting) > 0.499
+              and sum by (cluster, job_id, step) (rankwatch_job_ranks_share * rankwatch_job_still) > 0.99999
+            )
+          )
+          unless on (cluster, job_id) (rankwatch_fault_info{type="hang"} or rankwatch_judge_fault_info{type="hang"})
         for: 10m
         labels:
           severity: page
@@ -87,6 +106,17 @@ groups:
             | query | sortByLabel "instance" }}its ranks wait for{{ range . }} {{ .Labels.instance }}{{ end }}
             {{- else }}every rank waits inside MPI{{ end }}
           runbook: docs/runbook.md#rankwatchjobhangsacrossnodes
+
+      - alert: RankwatchWholeJob
+        expr: max without (instance, finding) (max_over_time(rankwatch_judge_fault_info{severity="page"}[30m]))
+        labels:
+          severity: page
+        annotations:
+          summary: >-
+            Job {{ reReplaceAll `[^\w.+-]` "?" $labels.job_id }}
+            {{ if eq $labels.type "hang" }}hangs at{{ else if eq $labels.type "network" }}waits for the link of
+            {{- else }}waits for{{ end }} {{ reReplaceAll `[^\w.+-]` "?" $labels.host }}
+          runbook: docs/runbook.md#rankwatchwholejob
 
   # Apart, because it reads the most series, and must not hold up a page.
   - name: rankwatch-patterns
@@ -149,6 +179,14 @@ groups:
         annotations:
           summary: "{{ with $labels.instance }}The daemon on {{ . }} does not answer{{ else }}No daemon is being scraped{{ end }}"
           runbook: docs/runbook.md#rankwatchdaemondown
+
+      - alert: RankwatchJudgeMissesNode
+        expr: rankwatch_judge_node_silent_seconds > 600
+        labels:
+          severity: warning
+        annotations:
+          summary: The judge has not heard from {{ reReplaceAll `[^\w.+-]` "?" $labels.host }} for 10 minutes
+          runbook: docs/runbook.md#rankwatchjudgemissesnode
 
       - alert: RankwatchDaemonStuck
         expr: rankwatch_loop_age_seconds > 30

@@ -13,9 +13,9 @@ _Static_assert(sizeof(struct context) == 24 && sizeof(struct reading) == 48 && s
 
 enum {
     WIRE_VERSION = 1,
-    MAP_KEYS = 31,
+    MAP_KEYS = 34,
     /* Keys, numbers and names; all but the tables and `calls`. */
-    HEADER_BYTES = 592 + PATHS_SIZE + (5 + MAX_COUNTERS) * (NAME_SIZE + 5) + MAX_MODULES * (MODULE_NAME_SIZE + 5),
+    HEADER_BYTES = 616 + PATHS_SIZE + (8 + MAX_COUNTERS) * (NAME_SIZE + 5) + MAX_MODULES * (MODULE_NAME_SIZE + 5),
     BYTES_PER_CALL = sizeof(struct total) + sizeof call_rows->name,
     /* More than one MPI call can add after the batch was found not to be full. */
     SPARE_BYTES = 512,
@@ -144,6 +144,9 @@ static uint8_t *put_sender(uint8_t *out, const struct batch *batch)
 {
     out = put_number(out, "version", WIRE_VERSION);
     out = put_text(put_key(out, "run"), identity.run);
+    out = put_text(put_key(out, "launch"), identity.launch);
+    out = put_text(put_key(out, "nodes"), identity.nodes);
+    out = put_text(put_key(out, "spawned"), identity.spawned ? identity.world : "");
     out = put_text(put_key(out, "job_id"), identity.job_id);
     out = put_text(put_key(out, "step"), identity.step);
     out = put_text(put_key(out, "account"), identity.account);

@@ -1,15 +1,20 @@
 #include "beacon.h"
 
+#include <stddef.h>
 #include <string.h>
 #include <sys/shm.h>
 
 struct beacon {
     struct whereabouts threads[THREAD_SLOTS];
     char calls[CALL_COUNT][sizeof call_rows->name];
+    _Alignas(4096) char spare[4096]; /* for more calls */
+    struct traffic traffic;
 };
+_Static_assert(offsetof(struct beacon, traffic) == 28672 && sizeof(struct beacon) <= 65536, "the beacon's layout");
 
 int beacon_id = -1;
 static struct beacon unshared, *beacon = &unshared;
+struct traffic *traffic = &unshared.traffic;
 
 /* System V memory needs no descriptor and no file, a daemon of another uid can read it, and it goes with the process. */
 void beacon_open(void)
@@ -22,6 +27,7 @@ void beacon_open(void)
     if (memory == (void *)-1)
         return;
     beacon = memory;
+    traffic = &beacon->traffic;
     for (int call = 0; call < CALL_COUNT; call++)
         memcpy(beacon->calls[call], call_rows[call].name, sizeof call_rows->name);
     beacon_id = id;

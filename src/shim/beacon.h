@@ -1,6 +1,7 @@
 /* Where each thread is, in memory that the daemon can read while the rank sends nothing. docs/formats.md has the layout. */
 #pragma once
 #include "calls.h"
+#include "traffic.h"
 
 enum { THREAD_SLOTS = 256, INSIDE_MPI = 1 };
 
@@ -11,6 +12,8 @@ struct whereabouts {
 };
 
 extern int beacon_id; /* -1 if there is no shared memory to be had */
+
+extern struct traffic *traffic;
 
 void beacon_open(void);
 

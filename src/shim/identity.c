@@ -1,16 +1,16 @@
 #include "identity.h"
 
 #include <errno.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "descriptor.h"
+#include "hash.h"
 #include "modules.h"
 
-enum { PARENT_FIELD = 4, START_TIME_FIELD = 22, MAX_ANCESTORS = 64 };
+enum { PARENT_FIELD = 4, THREADS_FIELD = 20, START_TIME_FIELD = 22, MAX_ANCESTORS = 64 };
 
 struct identity identity;
 
@@ -84,8 +84,47 @@ static int find_launcher(void)
     return pid;
 }
 
+/* Hydra tells its proxy, but not the ranks, where mpiexec listens. */
+static bool hash_hydra_port(uint64_t *hash)
+{
+    char path[32], words[1024] = "";
+    snprintf(path, sizeof path, "/proc/%d/cmdline", identity.launcher);
+    read_text(path, words, sizeof words - 1);
+    const char *word = words;
+    while (*word && strcmp(word, "--control-port") != 0)
+        word += strlen(word) + 1;
+    *hash = *word ? hash_text(0, word + strlen(word) + 1) : 0;
+    return *word;
+}
+
+static void name_launch(void)
+{
+    /* PMIx's namespace ends in the number of the world, which a spawned one has for itself. */
+    const char *mpirun = getenv("OMPI_MCA_orte_hnp_uri"), *space = getenv("PMIX_NAMESPACE");
+    uint64_t hash;
+    if (strncmp(identity.run, "slurm-", 6) == 0)
+        strcpy(identity.launch, identity.run);
+    else if (mpirun)
+        snprintf(identity.launch, NAME_SIZE, "orte-%016llx", (unsigned long long)hash_text(0, mpirun));
+    else if (hash_hydra_port(&hash))
+        snprintf(identity.launch, NAME_SIZE, "hydra-%016llx", (unsigned long long)hash);
+    else if (space)
+        snprintf(identity.launch, NAME_SIZE, "pmix-%.*s", (int)strcspn(space, "@"), space);
+    snprintf(identity.world, NAME_SIZE, "%s", space ? space : "spawned");
+
+    const char *nodes = in_slurm_step() ? getenv("SLURM_STEP_NODELIST") : NULL;
+    if (nodes && strlen(nodes) < NAME_SIZE)
+        strcpy(identity.nodes, nodes);
+}
+
+int identity_count_threads(void)
+{
+    return stat_field(getpid(), THREADS_FIELD);
+}
+
 void identity_discover(void)
 {
+    identity.threads = identity_count_threads();
     identity.pid = getpid();
     identity.launcher = find_launcher();
 
@@ -109,4 +148,5 @@ void identity_discover(void)
     else
         snprintf(identity.run, NAME_SIZE, "pid-%d.%llu", identity.launcher,
                  (unsigned long long)stat_field(identity.launcher, START_TIME_FIELD));
+    name_launch();
 }

@@ -5,9 +5,12 @@
 #include "glibc.h"
 #include "lock.h"
 #include "narrow.h"
+#include "operations.h"
 #include "payload.h"
 #include "rank.h"
 #include "settings.h"
+
+#define SHORTEST_WAIT (10 * MICROSECOND) /* booking a shorter call to its peers would cost a part of it */
 
 /* The outermost call that this thread is in. Calls made inside it, by MPI or by a callback, are part of it. */
 static THREAD_LOCAL struct {
@@ -79,9 +82,17 @@ ALWAYS_INLINE struct outcome record(struct recorder *recorder, const struct bind
 {
     const struct signature *signature = &binding->signature;
     struct visit visit = recorder_enter(recorder, binding, caller, arguments);
+    if (recorder->keeps_traffic)
+        operations_enter(binding->mpi, signature, arguments);
     struct outcome outcome = attempt(binding, arguments);
-    if (UNLIKELY(outer.frame != arguments)) /* a user-level thread has switched stacks inside the call */
+    if (UNLIKELY(outer.frame != arguments)) { /* a user-level thread has switched stacks inside the call */
+        traffic->flags |= THREADED;
         return outcome;
+    }
+    if (UNLIKELY(!outcome.succeeded))
+        traffic->flags |= UNCOUNTED;
+    else if (signature->makes && recorder->keeps_traffic)
+        operations_leave(binding->mpi, signature, arguments);
     if (UNLIKELY(!outcome.succeeded))
         recorder_leave_slowly(recorder, visit, 0, false);
     else if (signature->flag >= 0)
@@ -89,6 +100,8 @@ ALWAYS_INLINE struct outcome record(struct recorder *recorder, const struct bind
     else
         recorder_leave(recorder, (struct visit){visit.site, visit.start_ns, false},
                        payload_bytes(binding->mpi, signature, arguments, &visit.site->type), false);
+    if (UNLIKELY(recorder->batch.end_ns - visit.start_ns > SHORTEST_WAIT) && recorder->keeps_traffic)
+        operations_waited(recorder->batch.end_ns - visit.start_ns);
     return outcome;
 }
 
@@ -172,8 +185,13 @@ static __attribute__((noinline)) word intercept_slowly(word *arguments, const vo
     bool leaving = call == CALL_Finalize || call == CALL_Session_finalize;
     if (call == CALL_Abort && is_watched(binding))
         return abort_job(binding, arguments, caller);
-    if (!(entering || is_watched(binding)) || is_nested(binding, arguments))
+    if (!(entering || is_watched(binding)))
         return forward(binding, arguments);
+    if (is_nested(binding, arguments)) {
+        if (binding->signature.message_comm >= 0 && call != outer.binding->signature.call)
+            traffic->flags |= UNCOUNTED;
+        return forward(binding, arguments);
+    }
 
     go_inside(binding, arguments, caller);
     struct outcome outcome = entering  ? enter_mpi(binding, arguments, caller)

@@ -24,10 +24,13 @@ static bool choose_family(void *scope, struct library *mpi)
     if (find_symbol(scope, "ompi_mpi_comm_world"))
         *mpi = (struct library){.family = "Open MPI", .world = find_object(scope, "ompi_mpi_comm_world"),
                                 .null_type = find_object(scope, "ompi_mpi_datatype_null"), .in_place = 1,
+                                .null_comm = find_object(scope, "ompi_mpi_comm_null"), .any_source = -1,
+                                .null_request = find_object(scope, "ompi_request_null"), .no_rank = -2,
                                 .root = -4, .cartesian = 1, .graph = 2, .unsupported_error = 52};
     else if (find_symbol(scope, "MPIR_Dup_fn")) /* MPI_DUP_FN in the mpi.h of MPICH and its heirs */
         *mpi = (struct library){.family = "MPICH", .int_handles = true, .world = 0x44000000,
                                 .null_type = 0x0c000000, .in_place = -1,
+                                .null_comm = 0x04000000, .null_request = 0x2c000000, .any_source = -2, .no_rank = -1,
                                 .root = -3, .cartesian = 2, .graph = 1, .unsupported_error = 44};
     else
         return false;
@@ -39,6 +42,8 @@ static bool find_functions(void *scope, struct library *mpi)
 #define FIND(name) (mpi->name = find_symbol(scope, "PMPI_" #name))
     FIND(Group_from_session_pset);
     FIND(Session_f2c);
+    if (!(FIND(Comm_group) && FIND(Group_translate_ranks) && FIND(Query_thread) && FIND(Comm_get_parent)))
+        mpi->Comm_get_parent = NULL; /* then it is watched without its operations */
     return FIND(Comm_rank) && FIND(Comm_size) && FIND(Comm_remote_size) && FIND(Comm_test_inter) && FIND(Topo_test) &&
            FIND(Cartdim_get) && FIND(Graph_neighbors_count) && FIND(Dist_graph_neighbors_count) &&
            FIND(Type_size_x) && FIND(Group_rank) && FIND(Group_size) && FIND(Group_free) &&
@@ -89,4 +94,10 @@ bool library_rank_and_size(const struct library *mpi, const void *session, int f
     bool found = mpi->Group_rank(handle, rank) == 0 && mpi->Group_size(handle, size) == 0;
     mpi->Group_free(&group.wide);
     return found;
+}
+
+bool library_was_spawned(const struct library *mpi)
+{
+    word parent = 0;
+    return mpi->Comm_get_parent(&parent) == 0 && handle_behind(mpi, 0, (word)&parent) != mpi->null_comm;
 }

@@ -7,8 +7,8 @@ struct library {
     const void *key; /* tells this library from another in the process */
     const char *family;
     bool int_handles;
-    word world, null_type, in_place;
-    int root, cartesian, graph, unsupported_error;
+    word world, null_type, null_comm, null_request, in_place;
+    int any_source, no_rank, root, cartesian, graph, unsupported_error;
     struct module home, executable;
 
     /* PMPI names, so that no other tool counts our questions. All are local calls. */
@@ -18,6 +18,8 @@ struct library {
     int (*Type_size_x)(word, int64_t *);
     int (*Group_from_session_pset)(word, const char *, word *), (*Group_free)(word *);
     int (*Group_rank)(word, int *), (*Group_size)(word, int *);
+    int (*Comm_group)(word, word *), (*Group_translate_ranks)(word, int, const int *, word, int *);
+    int (*Comm_get_parent)(word *), (*Query_thread)(int *);
     word (*Comm_f2c)(int), (*Type_f2c)(int), (*Session_f2c)(int);
 };
 
@@ -30,9 +32,20 @@ bool library_predefines(const struct library *mpi, word type);
 /* `session` points to the handle that MPI_Session_init gave, or is NULL after MPI_Init. */
 bool library_rank_and_size(const struct library *mpi, const void *session, int form, int *rank, int *size);
 
+/* Whether MPI_Comm_spawn started this process. Only after MPI_Init. */
+bool library_was_spawned(const struct library *mpi);
+
 static inline word handle_argument(const struct library *mpi, word (*f2c)(int), int form, word argument)
 {
     if (form & FORTRAN)
         return mpi->int_handles ? *(const int *)argument : f2c(*(const int *)argument);
     return mpi->int_handles ? (int)argument : argument;
+}
+
+/* The communicator that an argument of type MPI_Comm * points to. */
+static inline word handle_behind(const struct library *mpi, int form, word argument)
+{
+    if (form & FORTRAN || mpi->int_handles)
+        return handle_argument(mpi, mpi->Comm_f2c, FORTRAN, argument);
+    return *(const word *)argument;
 }

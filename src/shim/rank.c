@@ -6,11 +6,14 @@
 #include "glibc.h"
 #include "identity.h"
 #include "lock.h"
+#include "operations.h"
 #include "settings.h"
 
 #define FIRST_BATCH_WAIT (10 * MILLISECOND)
 #define BACKLOG_WAIT (25 * MILLISECOND)
 #define LAST_BATCH_WAIT (50 * MILLISECOND)
+/* A short job can end before its helper is up, and a scheduler kills the helper as soon as the ranks have gone. */
+#define HELPER_WAIT (5 * SECOND)
 enum { SHARED_SLOT = THREAD_SLOTS - 1 };
 
 THREAD_LOCAL struct recorder *own_recorder;
@@ -47,6 +50,7 @@ static void take_free_slot(void)
 
 void rank_add_thread(void)
 {
+    traffic->flags |= THREADED;
     if (threads_with_slots == SHARED_SLOT || !lock_if_watched())
         return;
     take_free_slot();
@@ -64,7 +68,7 @@ static void end_thread(void *own)
     if (lock_if_watched()) {
         batch_send(&recorder->batch, &recorder->sites, THREAD_ENDS);
         *recorder->whereabouts = (struct whereabouts){0};
-        recorder->in_use = false;
+        recorder->in_use = recorder->keeps_traffic = false;
         threads_with_slots--;
         unlock();
     }
@@ -129,6 +133,10 @@ void rank_begin(const struct library *mpi, struct visit visit, const void *sessi
     if (!library_rank_and_size(mpi, session, form, &identity.rank, &identity.size))
         return;
     debug("watching rank %d of %d on %s, in run %s", identity.rank, identity.size, mpi->family, identity.run);
+    identity.spawned = !session && mpi->Comm_get_parent && library_was_spawned(mpi);
+    own_recorder->keeps_traffic = !session && mpi->Comm_get_parent && !identity.spawned;
+    if (own_recorder->keeps_traffic)
+        operations_start(mpi, identity.threads, identity_count_threads());
     counters_prepare();
     counters_start(&own_recorder->meter.counters);
     transport_retry_now();
@@ -145,6 +153,9 @@ void rank_begin(const struct library *mpi, struct visit visit, const void *sessi
 
 static void send_last_batches(enum ending ending, int64_t start_ns)
 {
+    bool patient = ending == RANK_FINALIZED && transport_has_helper();
+    if (patient)
+        transport_send(start_ns + HELPER_WAIT);
     /* The last batches hold the final totals, so they matter more than a backlog. */
     transport_send(start_ns + BACKLOG_WAIT);
     transport_drop_backlog();
@@ -156,7 +167,9 @@ static void send_last_batches(enum ending ending, int64_t start_ns)
     for (int slot = 0; slot <= final; slot++)
         if (recorders[slot] && recorders[slot]->in_use)
             batch_send(&recorders[slot]->batch, &recorders[slot]->sites, slot == final ? ending : THREAD_ENDS);
-    transport_send(start_ns + LAST_BATCH_WAIT);
+    transport_send(start_ns + (patient ? HELPER_WAIT : LAST_BATCH_WAIT));
+    if (patient)
+        transport_await_hang_up(start_ns + HELPER_WAIT);
 }
 
 void rank_end(enum ending ending)

@@ -23,7 +23,7 @@ struct recorder {
     int64_t polls_start_ns; /* of the run of polls that is the latest event; 0 if none is open */
     int64_t reading_due_ns, flush_due_ns;
     struct whereabouts *whereabouts;
-    bool in_use;
+    bool in_use, keeps_traffic;
     struct meter meter;
     struct batch batch;
     struct sites sites;

@@ -27,3 +27,10 @@ void debug(const char *format, ...)
     va_end(values);
     dprintf(STDERR_FILENO, "rankwatch[%d]: %s\n", getpid(), line);
 }
+
+/* AddressSanitizer ends a program in which it is not the first library. Open MPI cannot bring ASAN_OPTIONS to other
+ * nodes, because it garbles a value that holds `=`. A program's own function of this name comes first. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}

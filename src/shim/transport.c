@@ -11,6 +11,7 @@
 
 #include "clock.h"
 #include "descriptor.h"
+#include "helper.h"
 #include "settings.h"
 
 enum { QUEUE_BYTES = 2 << 20, SOCKET_BYTES = 1 << 20, GREETING_BYTES = 64, LONG_FRAME = 2, COMMAND = 4 };
@@ -31,7 +32,7 @@ static struct descriptor connection;
 static int64_t retry_ns, back_off_ns;
 static uint8_t reply[GREETING_BYTES + 2 + UINT8_MAX];
 static size_t reply_bytes;
-static bool ready;
+static bool ready, to_helper;
 
 static uint8_t *ring;
 static struct parcel *_Atomic first;
@@ -46,7 +47,7 @@ static void drop_from(const struct parcel *parcel)
 /* A half-written frame cannot go on in another connection, and a restarted daemon has no use for old events. */
 static void disconnect(const char *why)
 {
-    debug("no connection to %s: %s", address.sun_path, why);
+    debug("no connection to %s: %s", to_helper ? "the helper" : address.sun_path, why);
     descriptor_close(&connection);
     drop_from(first);
     first = NULL;
@@ -72,6 +73,8 @@ static void try_to_connect(void)
         disconnect(strerror(errno));
     else
         setsockopt(connection.number, SOL_SOCKET, SO_SNDBUF, &(int){SOCKET_BYTES}, sizeof(int));
+    /* A helper takes a second to start, by when the rank may hang. It loses nothing that comes before its READY. */
+    ready = to_helper && connection.number;
 }
 
 /* Call after a system call returned `result`. Says whether it moved any bytes. */
@@ -136,7 +139,9 @@ void transport_open(void)
     const char *path = getenv("RANKWATCH_SOCKET");
     if (!path || !*path)
         path = "/run/rankwatch/events.sock";
-    if (strlen(path) >= sizeof address.sun_path) {
+    address.sun_family = AF_UNIX;
+    to_helper = helper_start(&address);
+    if (!to_helper && strlen(path) >= sizeof address.sun_path) {
         debug("RANKWATCH_SOCKET is over %zu bytes long; choose a shorter path", sizeof address.sun_path - 1);
         return;
     }
@@ -145,9 +150,21 @@ void transport_open(void)
         return;
     madvise(memory, QUEUE_BYTES, MADV_NOHUGEPAGE); /* only its start is touched while the daemon keeps up */
     ring = memory;
-    address.sun_family = AF_UNIX;
-    strcpy(address.sun_path, path);
+    if (!to_helper)
+        strcpy(address.sun_path, path);
     try_to_connect();
+}
+
+bool transport_has_helper(void)
+{
+    return to_helper;
+}
+
+void transport_await_hang_up(int64_t deadline_ns)
+{
+    int64_t left_ms = (deadline_ns - monotonic_ns()) / MILLISECOND;
+    if (ready && left_ms > 0 && descriptor_is_ours(&connection))
+        poll(&(struct pollfd){.fd = connection.number, .events = POLLRDHUP}, 1, left_ms);
 }
 
 void transport_retry_now(void)

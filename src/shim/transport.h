@@ -9,6 +9,10 @@ enum { MAX_MESSAGE_BYTES = 65536 };
 /* Reads RANKWATCH_SOCKET and starts the handshake. */
 void transport_open(void);
 
+/* Whether the peer is a helper that this job has started, which closes the connection once it has told of the job's end. */
+bool transport_has_helper(void);
+void transport_await_hang_up(int64_t deadline_ns);
+
 /* Lets the next message try to connect, whatever the back-off says. */
 void transport_retry_now(void);
 

@@ -2,9 +2,10 @@
 
 import pytest
 
+from rankwatch.records.explanation import explain
 from rankwatch.records.inputs import Exited, Stop
 from rankwatch.records.profile import JobEnd
-from rigs.scenes import FakeRank, Scene, ns, period
+from rigs.scenes import UNIX, FakeRank, Scene, ns, period
 
 WAITS, AWAY, STOPPED = {}, {"inside": False}, {"stopped": True}
 
@@ -50,10 +51,64 @@ def test_a_hang_pages_once_it_has_lasted():
     assert [alert.severity for alert in scene.run(2).alerts] == ["info", "page"]
 
 
+def step_of(scene, seconds):
+    return halt(halt(scene, [WAITS, WAITS]).run(seconds), [None, None]).run(0.2)
+
+
 def test_longer_steps_earn_more_patience():
-    scene = halt(halted(WAITS, WAITS).run(4), [None, None]).run(0.2)
+    scene = step_of(step_of(Scene().run(4), 4), 4)
     assert halt(scene, [WAITS, AWAY]).run(18).alerts == []
     assert len(scene.run(4).alerts) == 1
+
+
+def test_one_long_set_up_step_earns_none():
+    (alert,) = halt(step_of(Scene().run(1), 4), [WAITS, AWAY]).run(6.5).alerts
+    assert (alert.type, alert.rank) == ("hang", 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "closes_as"), [("MPI_Probe", ("slow", "long_task")), ("MPI_Bcast", ("hang", "stuck"))]
+)
+def test_a_rank_that_comes_back_by_itself_is_said_to_and_may_take_as_long_again(call, closes_as):
+    scene = halt(halted({"call": call}, AWAY).run(7), [None, None]).run(20)
+    (closed,) = scene.closed
+    assert (closed.type, closed.evidence.finding, closed.evidence.reason) == (*closes_as, "came_back")
+    assert len(halt(scene, [WAITS, AWAY]).run(9).alerts) == 2
+    assert scene.run(7).alerts[-1].type == "hang"
+
+
+def test_a_rank_that_is_blocked_in_the_kernel_is_said_to_be_there():
+    blocked = AWAY | {"kernel_state": "D", "kernel_function": "nfs_wait_on_request"}
+    (alert,) = halted(WAITS, blocked).run(7).alerts
+    words = explain(alert, lambda _: "main (a.c:1)")
+    assert "rank 1 in the kernel after MPI_Send at main (a.c:1) (blocked in state D in nfs_wait_on_request)" in words
+
+
+def test_a_hang_is_found_on_a_node_so_busy_that_a_rank_misses_a_tick_every_second():
+    scene = halted(WAITS, AWAY)
+    for _ in range(7):
+        scene.ranks[0].starved = False
+        scene.run(0.8).ranks[0].starved = True
+        scene.run(0.2)
+    assert [alert.rank for alert in scene.alerts if alert.type == "hang"] == [1]
+
+
+def test_the_partner_of_a_stuck_rank_that_was_killed_is_never_blamed():
+    scene = halted(WAITS, AWAY).run(8)
+    scene.feed(Exited(scene.ranks.pop().pid))
+    assert {alert.rank for alert in scene.run(20).alerts} == {1}
+    assert period(scene.closed[0])[1] <= scene.alerts[-1].start - UNIX
+
+
+def test_the_end_of_a_killed_job_says_where_each_rank_stood():
+    scene = halted(WAITS, AWAY, WAITS).run(3)
+    for rank in scene.ranks:
+        scene.feed(Exited(rank.pid))
+    (end,) = scene.run(1).of_kind(JobEnd)
+    assert [(one.ranks, one.where, one.call) for one in end.positions] == [
+        ([1], "after", "MPI_Send"),
+        ([0, 2], "in", "MPI_Send"),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,10 @@ from rankwatch.records.errors import RankwatchError
 from rankwatch.records.inputs import Exited, Received, Scan, Stop, Tick
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.trace import MAX_RECORD_BYTES, TRACE_NAME, TraceCutShortError, TraceWriter, read_trace
+from rankwatch.store.models import load_model
+from rankwatch.training.replay import Replay
 from rigs.scenes import batch, suspect
+from rigs.service import FIXTURES
 
 SETTINGS = DetectionSettings(host="n1", max_gap_seconds=0.3)
 INPUTS = [Tick(1, 2, 3), Received(0, 9, batch()), Scan(1, 2, [], [suspect(5, 0, 0.1)]), Exited(9), Tick(4, 5, 6)]
@@ -59,3 +62,9 @@ def test_a_bad_trace_is_refused_by_name(tmp_path, content, cause):
     (tmp_path / TRACE_NAME).write_bytes(content)
     with pytest.raises(RankwatchError, match=f"{TRACE_NAME}.*{cause}"):
         list(read_trace(tmp_path)[1])
+
+
+def test_a_trace_of_format_3_replays_through_the_judge():
+    replay = Replay(FIXTURES / "trace-3.msgpack.gz", load_model())
+    assert [(alert.state, alert.evidence.reason) for _, alert in replay] == [("open", "cycle"), ("closed", "cycle")]
+    assert [end.hosts for end in replay.ends] == [["h1", "h2"]]

@@ -96,7 +96,7 @@ class Cluster:
         ]
         self._network = f"--net={spaces}/net"
 
-    def run(self, *command, **variables):
+    def run(self, *command, root=False, **variables):
         """As on a login node."""
         environment = {
             "PATH": "/usr/bin:/bin",
@@ -108,7 +108,8 @@ class Cluster:
             "OMPI_MCA_btl_tcp_if_include": "lo",
             "OMPI_MCA_oob_tcp_if_include": "lo",
         }
-        entering = [*self.on_nodes, self._network, f"--setuid={USER.pw_uid}", f"--setgid={USER.pw_gid}"]
+        user = [] if root else [f"--setuid={USER.pw_uid}", f"--setgid={USER.pw_gid}"]
+        entering = [*self.on_nodes, self._network, *user]
         options = {"env": environment | variables, "capture_output": True, "text": True, "timeout": 120}
         done = subprocess.run([*entering, *map(str, command)], stdin=subprocess.DEVNULL, **options)
         assert done.returncode == 0, done.stderr

@@ -14,7 +14,11 @@ DECLARATIONS = {
     "[iolIL]": r"const int \w*(counts|displs)\[\]",
     "[tT]": r"MPI_Datatype \w+",
     "r": "int root",
-    "[cg]": "MPI_Comm comm",
+    "[cgm]": r"MPI_Comm (comm(_old)?|old_comm)",
+    "d": "int dest",
+    "[ep]": "int source",
+    "[wab]": r"MPI_Request (\*request|array_of_requests\[\])",
+    "[ux]": r"MPI_Comm \*\w+",
     "f": r"int \*(flag|outcount)",
     "q": r"MPI_Request \*request",
 }
@@ -64,6 +68,7 @@ def test_roles_match_the_types_in_the_header():
         for role, narrow, large in zip(roles, declared[name], declared.get(f"{name}_c", declared[name]), strict=True):
             assert all(re.fullmatch(text, narrow) for key, text in DECLARATIONS.items() if re.match(key, role)), name
             assert (narrow.split()[:-1] != large.split()[:-1]) == (role in "nNiolIL"), name
+        assert all(declared[name][match.end()].endswith("tag") for match in re.finditer("[dep]", roles)), name
 
 
 def test_only_spellings_that_an_mpi_defines_are_exported(build):
@@ -71,7 +76,7 @@ def test_only_spellings_that_an_mpi_defines_are_exported(build):
     in_open_mpi_5 = {f"mpi_{lower}_f08_" for name, lower, *_ in ROWS if name not in in_mpi_3}
     large = [name.removesuffix("_c").lower() for name in prototypes(MPICH) if name.endswith("_c")]
     in_mpich_4_3 = {f"mpi_{name}_c_f08{'' if 'allocate' in name else 'ts'}_" for name in large}
-    assert exports(SHIM) - symbols_of_both_families(build) - in_open_mpi_5 - in_mpich_4_3 == set()
+    assert exports(SHIM) - symbols_of_both_families(build) - in_open_mpi_5 - in_mpich_4_3 == {"__asan_default_options"}
 
 
 def test_every_spelling_that_a_compiler_calls_is_exported(build):

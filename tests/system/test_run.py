@@ -65,7 +65,10 @@ def test_the_job_gets_its_callers_environment_limits_and_signal_settings():
     watched = set(rankwatch("run", "--", *command, env=environment).stdout.splitlines())
     assert bare - watched == {"LD_PRELOAD=libm.so.6"}
     added = dict(line.split("=", 1) for line in watched - bare)
-    assert added.keys() == {"LD_PRELOAD", "RANKWATCH_SOCKET", "ASAN_OPTIONS"}
+    assert added.keys() == {
+        *("LD_PRELOAD", "RANKWATCH_SOCKET", "ASAN_OPTIONS", "RANKWATCH_HOME", "RANKWATCH_PYTHON", "RANKWATCH_JUDGE"),
+        *("OMPI_MCA_mca_base_envar_file_prefix", "PMIX_MCA_pmdl_ompi_include_envars"),
+    }
     assert added["LD_PRELOAD"].endswith("librankwatch.so:libm.so.6")
 
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from rigs.service import wait_until
+from rigs.service import RANKWATCH, wait_until
 from rigs.slurm import NODES, USER, running_cluster
 
 
@@ -133,3 +133,12 @@ def test_a_job_that_hits_its_time_limit_still_ends_with_a_profile(cluster, progr
     (end,) = cluster.ends(job, 1)
     assert not end["finalized"]
     assert end["profile"]["calls"]["MPI_Barrier"]["count"] > 0
+
+
+def test_run_watches_both_nodes_of_an_srun_by_itself(cluster, program):
+    """As root, since the jobs' user may not read this checkout."""
+    name = ["unshare", "--uts", "sh", "-c", 'hostname login; exec "$@" 2>&1', "sh"]
+    said = cluster.run(
+        *name, *RANKWATCH, "run", "--address", "127.0.0.1", "--", "srun", "--nodes=2", *program.split(), 0.1, root=True
+    )
+    assert re.search(r"watched habits: 2 ranks, .* on 2 nodes", said)

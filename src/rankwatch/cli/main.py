@@ -14,6 +14,7 @@ COMMANDS = {
     "demo": "catch a fault in a bundled MPI solver",
     "run": "watch one job, without root",
     "daemon": "watch every job on this node",
+    "judge": "answer for jobs that span nodes, from the daemons' summaries",
     "shim-path": "print the library to preload",
     "watch": "follow the alerts of one or more daemons",
     "status": "show this node's jobs, open alerts and recent history",

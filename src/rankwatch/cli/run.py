@@ -1,4 +1,4 @@
-"""Watches the ranks of one job on this node, with a private daemon and without root.
+"""Watches one job on all of its nodes, without root and with no daemon installed.
 The job's output and exit code pass through. Alerts and a summary go to stderr.
 
 example:
@@ -19,6 +19,11 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--alerts", type=Path, metavar="F", help="write the alerts here, as JSON Lines")
     parser.add_argument("--profile", type=Path, metavar="F", help="write the job's MPI profile here, as JSON")
     parser.add_argument("--record", type=Path, metavar="DIR", help="keep a trace here, for `replay`")
+    parser.add_argument(
+        "--kill-on-hang", action="store_true", help="end the job, and exit with 75, if it is proven that it cannot end"
+    )
+    parser.add_argument("--address", metavar="HOST", help="by which the other nodes reach this one (default: its name)")
+    parser.add_argument("--this-node", action="store_true", help="watch no other node, and open no port")
     parser.add_argument("--injectable", action="store_true", help="let `rankwatch inject` slow the job's ranks")
     parser.add_argument(
         "--inject",
@@ -37,6 +42,7 @@ def run(options: Namespace) -> int:
     command = job_command(options)
     first_faults = _first_faults(options.inject)
     from rankwatch.daemon.upkeep.logs import configure_logs
+    from rankwatch.launch.court import Reach
     from rankwatch.launch.run import run_job
     from rankwatch.store.code_models import CODE_MODELS
     from rankwatch.store.models import FAULT_MODELS, load_model
@@ -54,6 +60,8 @@ def run(options: Namespace) -> int:
         profile=options.profile,
         record=options.record,
         settings=detection_settings(options),
+        reach=Reach(None if options.this_node else options.address or os.uname().nodename, options.model),
+        kill_on_hang=options.kill_on_hang,
         injectable=options.injectable or bool(first_faults),
     )
 

@@ -34,6 +34,7 @@ from rankwatch.daemon.settings.reconfiguring import Reconfiguring
 from rankwatch.daemon.sinks.dispatch import Dispatch
 from rankwatch.daemon.sinks.history import HistorySink
 from rankwatch.daemon.sinks.job_folder import JobFolderSink
+from rankwatch.daemon.sinks.judge import JudgeSink
 from rankwatch.daemon.sinks.log import LogSink
 from rankwatch.daemon.sinks.metrics import MetricsSink
 from rankwatch.daemon.sinks.recent import RecentSink
@@ -52,6 +53,7 @@ from rankwatch.daemon.users import UserNames, policy_of
 from rankwatch.daemon.watcher import TICK_NS, Watcher
 from rankwatch.records.heartbeat import HEARTBEAT_SECONDS
 from rankwatch.records.profile import JobEnd
+from rankwatch.records.summary import NodeSummary
 from rankwatch.store.code_models import CODE_MODELS
 from rankwatch.store.history import Past
 from rankwatch.store.models import load_model
@@ -161,6 +163,9 @@ class _Service:
             "subscribers": SubscriberSink(self._publishing, config.host),
             "log": LogSink(),
         }
+        if config.judge:
+            sinks["judge"] = judge = keep(JudgeSink(config, self._watcher.report_to_judge()))
+            self._health.others["judge"] = judge
         self._send = Dispatch(boundary, steps, sinks).send
 
     def _open_sensors(self, setup: Setup, keep: Callable[[Any], Any]) -> None:
@@ -236,7 +241,7 @@ class _Service:
                     self._unwatched.heard(end.uid, end.job_id)
         if self._ipm:
             self._do(Part.SENSOR, self._take_ipm_logs)
-        if outputs or jobs_seen != self._engine.jobs_seen:
+        if any(not isinstance(one, NodeSummary) for one in outputs) or jobs_seen != self._engine.jobs_seen:
             self._do(Part.SINK, self._status.write)
         while self._escaped:
             if isinstance(escaped := self._escaped.popleft(), Exception):

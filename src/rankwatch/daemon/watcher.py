@@ -1,8 +1,10 @@
 """Gathers the engine's inputs from the socket, the clocks and /proc, one tick at a time."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from socket import socket as SocketType
 
 import structlog
 
@@ -15,11 +17,14 @@ from rankwatch.detect.warm_up import warm_up
 from rankwatch.records.finding import Requests
 from rankwatch.records.inputs import Exited, Input, Stop, Tick
 from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.summary import Order
 from rankwatch.records.trace import TraceWriter
 from rankwatch.sensors.beacons import Beacons
 from rankwatch.sensors.exits import Exits
 from rankwatch.sensors.hardware.sensor import HardwareSensor
+from rankwatch.sensors.network.sensor import NetworkSensor
 from rankwatch.sensors.own_time import OwnTime
+from rankwatch.sensors.python_stacks import PythonStacks
 from rankwatch.sensors.scanner import Scanner
 from rankwatch.sensors.schedstat import Sampler
 from rankwatch.sensors.sensor import Sensor
@@ -35,23 +40,29 @@ log = structlog.get_logger()
 class Watcher:
     def __init__(
         self,
-        socket: Path,
+        socket: Path | SocketType,
         settings: DetectionSettings,
         model: Model,
         record: Path | None = None,
         helper: Path | None = None,
+        own_run: str | None = None,
+        judged: bool = False,
     ) -> None:
+        """`own_run` is the RANKWATCH_SOCKET of its own user's job. If `judged`, a trace replays through a judge."""
         warm_up(model)
         self.engine = Engine(settings, model, Boundary())
         self.on_input: Callable[[Input], None] | None = None
+        self.passes: Callable[[Input, list[Output]], list[Output]] | None = None  # through which all outputs go
         self._own = OwnTime()
         self._sampler = Sampler()
         self._boundary = self.engine.boundary
-        self.sensors: list[Sensor] = [Exits(), Scanner(self._boundary, helper), Beacons()]
+        stacks = PythonStacks() if own_run else None
+        mark = b"RANKWATCH_SOCKET=" + os.fsencode(own_run) if own_run else None
+        self.sensors: list[Sensor] = [Exits(), Scanner(self._boundary, helper, mark), Beacons(stacks)]
         self.sensors += [HardwareSensor(self._boundary)] if settings.proc_sampling else []
         self._wanted = Requests()
         self._ingest = Ingest(socket, lambda: self.engine.settings.cpu_budget, self._boundary)
-        self._trace = TraceWriter(record, settings, model.checksum) if record else None
+        self._trace = TraceWriter(record, settings, model.checksum, judged) if record else None
         self._budget = Budget()
         self._busy_until = 0.0
         self._tick()
@@ -87,7 +98,7 @@ class Watcher:
         sensed = self._poll()
         outputs += self._drain()
         for record in sensed:
-            self._feed(record)
+            outputs += self._feed(record)
         outputs += self._tick()
         self._wanted = self.engine.wants()
         self._ingest.ask_to_look(self._wanted.closer_looks)
@@ -95,6 +106,12 @@ class Watcher:
             with self._boundary.around(Part.SENSOR, type(sensor).__name__):
                 sensor.prepare(self._wanted)
         return outputs
+
+    def report_to_judge(self) -> Callable[[Order], None]:
+        """From now on its outputs include summaries. Returns what obeys the judge."""
+        self.engine.summarise()
+        self.sensors.append(network := NetworkSensor())
+        return network.obey
 
     def abandon_jobs(self) -> list[Output]:
         """Ends every job, whether or not its ranks still run."""
@@ -154,4 +171,4 @@ class Watcher:
         outputs = self.engine.feed(record)
         if self.on_input:
             self.on_input(record)
-        return outputs
+        return self.passes(record, outputs) if self.passes else outputs

@@ -23,11 +23,25 @@ from rankwatch.detect.signals.intake import Signals
 from rankwatch.detect.state.jobs import Job, Rank
 from rankwatch.detect.state.registry import OverQuotaError, Registry
 from rankwatch.detect.state.validation import check_rows
+from rankwatch.detect.summaries import Summaries
 from rankwatch.records.alert import Alert
 from rankwatch.records.finding import Finding, Requests
-from rankwatch.records.inputs import Exited, Hardware, Input, Positions, Received, Scan, Stop, Tick, UsualSpeed
+from rankwatch.records.inputs import (
+    Exited,
+    Hardware,
+    Input,
+    Network,
+    PeerWaits,
+    Positions,
+    Received,
+    Scan,
+    Stop,
+    Tick,
+    UsualSpeed,
+)
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.settings import DetectionSettings
+from rankwatch.records.summary import NodeSummary
 from rankwatch.records.wire import MAX_BATCH_BYTES, Batch, MalformedBatchError, decode_batch
 
 SCORED_EVENTS_A_TICK = 500_000  # for each whole core of budget; it leaves half the budget for taking the rest in
@@ -45,7 +59,7 @@ class Rejected:
     pid: int
 
 
-Output = Alert | JobEnd | Rejected
+Output = Alert | JobEnd | NodeSummary | Rejected
 
 
 @dataclass(slots=True)
@@ -86,6 +100,7 @@ class Engine:
         self.signals = Signals(self.registry)
         self._node = NodeView(settings, self.registry.threads, self.signals, Tick(0, 0, 0), Tick(0, 0, 0))
         self._finders = {finder.__name__: finder(self._node) for finder in all_finders()}
+        self._summaries: Summaries | None = None
         self._stages: dict[Job, _Stages] = {}
         self._scans: deque[Scan] = deque(maxlen=32)
         self._callers: tuple[int, list[tuple[int, int]]] = (0, [])
@@ -99,6 +114,10 @@ class Engine:
     @property
     def jobs_seen(self) -> int:
         return self.registry.jobs_seen
+
+    def summarise(self) -> None:
+        """From now on, ticks also give what a judge needs to know."""
+        self._summaries = Summaries(self._node)
 
     def feed(self, record: Input) -> list[Output]:
         """Alerts and job ends come out at ticks. The first input must be one."""
@@ -114,7 +133,12 @@ class Engine:
             case Scan():
                 self._scans.append(record)
             case Positions(ranks):
-                node.positions = {position.pid: position for position in ranks}
+                node.positions = {**node.positions, **{position.pid: position for position in ranks}}
+                for position in ranks:
+                    self.registry.note_position(position)
+            case Network() | PeerWaits() if self._summaries:
+                with self.boundary.around(Part.SENSOR, "summaries"):
+                    self._summaries.take(record)
             case Hardware():
                 node.hardware = record
             case UsualSpeed():
@@ -142,7 +166,13 @@ class Engine:
 
     def wants(self) -> Requests:
         ranks, silent_ns = list(self.ranks()), self._node.tick.now_ns - _SILENT_NS
-        wanted = Requests([rank.pid for rank in ranks], [rank.pid for rank in ranks if rank.heard_ns < silent_ns])
+        wanted = Requests(
+            [rank.pid for rank in ranks],
+            [rank.pid for rank in ranks if rank.heard_ns < silent_ns],
+            all_beacons={rank.pid: rank.beacon for rank in ranks if rank.beacon >= 0},
+        )
+        if self._summaries and (more := self._summaries.wants()) is not NOTHING:
+            wanted |= more
         for name, finder in self._finders.items() if self.jobs else ():
             try:
                 if (more := finder.wants()) is not NOTHING:
@@ -221,13 +251,19 @@ class Engine:
         self.registry.close_ending_threads()
         outputs: list[Output] = []
         for job in list(self.jobs.values()):
+            alerts, end = [], None
             try:
-                outputs += self._alerts_of(job, found.get(job, []))
+                outputs += (alerts := self._alerts_of(job, found.get(job, [])))
             except Exception as error:
                 self.boundary.contain(error, Part.JOB, "alerts")
-            if job.is_over(node.tick.now_ns):
+            if over := job.is_over(node.tick.now_ns):
                 with self.boundary.around(Part.JOB, "end"):
-                    outputs.append(job.end(node.settings.host, node.tick.clock_offset))
+                    outputs.append(end := job.end(node.settings.host, node.tick.clock_offset))
+            if self._summaries and (self._summaries.is_due(job) or alerts or end):
+                with self.boundary.around(Part.JOB, "summary"):
+                    stages = self._stages[job]
+                    outputs += self._summaries.of(job, alerts, (stages.paper or stages.alerts).open_alerts(), end)
+            if over:
                 self._stages.pop(job, None)
                 self.registry.remove(job)
         return outputs

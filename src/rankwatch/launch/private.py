@@ -1,10 +1,11 @@
-"""A job under a daemon of its own, which needs no root and opens no port."""
+"""A job under a daemon of its own, which needs no root."""
 
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -14,12 +15,15 @@ from rankwatch.daemon.ingest import raise_descriptor_limit
 from rankwatch.daemon.watcher import Watcher
 from rankwatch.detect.engine import Output
 from rankwatch.detect.model import Model
+from rankwatch.launch.court import Court, Reach
 from rankwatch.launch.native import FAULT_LIBRARY, INNER_WRAPPERS, OUTER_WRAPPERS, SHIM, native_path
+from rankwatch.launch.other_nodes import forwarded
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.trace import TRACE_NAME
 
 _POLL_SECONDS = 0.1
+_LATE_NODES_SECONDS = 2.5  # for the helpers of a job that was killed to tell of its end
 
 
 class JobStartError(RankwatchError):
@@ -43,6 +47,7 @@ class PrivateDaemon:
     def __init__(self, watcher: Watcher, folder: Path) -> None:
         self.watcher = watcher
         self.folder = folder  # private, and with a path that is short enough for sockets
+        self.court: Court | None = None
 
     def launch(
         self,
@@ -60,6 +65,8 @@ class PrivateDaemon:
             environment["RANKWATCH_FAULT_FOLDER"] = str(self.folder)
         for library in reversed([OUTER_WRAPPERS, SHIM, INNER_WRAPPERS, FAULT_LIBRARY] if injectable else [SHIM]):
             environment = self.preloading(library, environment)
+        if self.court and self.court.briefing:
+            environment = forwarded({**environment, **self.court.briefing.variables()})
         try:
             job = subprocess.Popen(command, env=environment, close_fds=False, **streams)
         except OSError as error:
@@ -71,7 +78,11 @@ class PrivateDaemon:
         """Yields what each tick gives, until the job has exited and its alerts have closed."""
         while job.poll() is None:
             yield self.watcher.step(_POLL_SECONDS)
-        yield self.watcher.step(0) + self.watcher.abandon_jobs() + self.watcher.close_alerts()
+        yield self.watcher.step(0) + self.watcher.abandon_jobs()
+        until = time.monotonic() + _LATE_NODES_SECONDS
+        while self.court and self.court.awaits_nodes and time.monotonic() < until:
+            yield self.watcher.step(_POLL_SECONDS)
+        yield self.watcher.close_alerts()
 
     def preloading(self, name: str, environment: Mapping[str, str]) -> dict[str, str]:
         library = native_path(name)
@@ -86,16 +97,33 @@ def _put_first(environment: Mapping[str, str], name: str, value: str) -> dict[st
 
 
 @contextmanager
-def private_daemon(model: Model, record: Path | None = None, **changes: Any) -> Iterator[PrivateDaemon]:
+def _own_folder(parent: str | None) -> Iterator[Path]:
+    """A shell in a session of its own removes it when its pipe closes, which even `kill -9` brings about."""
+    folder = tempfile.mkdtemp(prefix="rankwatch-", dir=parent)
+    command = ["/bin/sh", "-c", 'trap "" HUP INT TERM; read _; exec rm -rf -- "$0"', folder]
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, env={"PATH": os.defpath}, **quiet):
+        yield Path(folder)
+
+
+@contextmanager
+def private_daemon(
+    model: Model, record: Path | None = None, reach: Reach | None = None, **changes: Any
+) -> Iterator[PrivateDaemon]:
+    """With a `reach`, it has a judge, and so answers for the job's other nodes too."""
     settings = DetectionSettings(host=socket.gethostname(), **changes)
     # Schedulers set TMPDIR to paths that are too long for a socket.
     parent = None if len(os.fsencode(tempfile.gettempdir())) < 70 else "/tmp"
     new_folders = missing_folders(record) if record else []
     try:
         with ExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rankwatch-", dir=parent)))
-            watcher = stack.enter_context(closing(Watcher(folder / "socket", settings, model, record)))
-            yield PrivateDaemon(watcher, folder)
+            folder = stack.enter_context(_own_folder(parent))
+            watcher = Watcher(
+                folder / "socket", settings, model, record, own_run=str(folder / "socket"), judged=bool(reach)
+            )
+            daemon = PrivateDaemon(stack.enter_context(closing(watcher)), folder)
+            daemon.court = stack.enter_context(closing(Court(watcher, reach))) if reach else None
+            yield daemon
     except JobStartError:
         if record:  # a trace of nothing would be in the way of the next try
             with suppress(OSError):

@@ -14,16 +14,18 @@ from rankwatch.boundary import Boundary
 from rankwatch.daemon.users import UserNames
 from rankwatch.detect.model import Model
 from rankwatch.fingerprint.model import CodeModel
-from rankwatch.fingerprint.policy import fingerprint
+from rankwatch.launch.court import Reach
+from rankwatch.launch.killer import HANG_EXIT_CODE, HangKiller
+from rankwatch.launch.other_nodes import named_hosts
 from rankwatch.launch.private import PrivateDaemon, private_daemon
 from rankwatch.launch.signals import SignalRelay
 from rankwatch.records.alert import Alert
+from rankwatch.records.kinds import FaultType
 from rankwatch.records.outputs import OutputFile
 from rankwatch.records.profile import JobEnd, Profile, add_calls
-from rankwatch.records.text import counted, describe, describe_end
+from rankwatch.records.text import describe
+from rankwatch.report.run_summary import summary
 from rankwatch.report.symbols import told
-
-_LISTED_FAULTS = 10
 
 
 def run_job(
@@ -36,21 +38,24 @@ def run_job(
     profile: Path | None,
     record: Path | None,
     settings: Mapping[str, Any],
+    reach: Reach,
     injectable: bool = False,
+    kill_on_hang: bool = False,
 ) -> int:
     users = UserNames(Boundary())
     users.of(os.getuid())  # so that the answer is there for the first alert
     with ExitStack() as stack:
         alerts_file = stack.enter_context(closing(OutputFile(alerts))) if alerts else None
         profile_file = stack.enter_context(closing(OutputFile(profile))) if profile else None
-        daemon = stack.enter_context(private_daemon(model, record, **settings))
+        daemon = stack.enter_context(private_daemon(model, record, reach, **settings))
         job = daemon.launch(command, environment, injectable=injectable)
         SignalRelay(job)
+        killer = HangKiller(job) if kill_on_hang else None
         try:
-            faults, ends = _watch(daemon, job, users, alerts_file)
+            faults, ends = _watch(daemon, job, users, alerts_file, killer)
             if profile_file:
                 _write(profile_file.replace, msgspec.json.format(msgspec.json.encode(_whole_profile(ends))) + b"\n")
-            for line in _summary(faults, ends, codes):
+            for line in summary(faults, ends, codes, named_hosts(command)):
                 _say(line)
             stack.close()
         except Exception as error:
@@ -59,11 +64,17 @@ def run_job(
             with suppress(OSError):
                 stack.close()
     code = job.wait()
+    if killer and killer.fired:
+        return HANG_EXIT_CODE
     return code if code >= 0 else 128 - code
 
 
 def _watch(
-    daemon: PrivateDaemon, job: "subprocess.Popen[bytes]", users: UserNames, alerts_file: OutputFile | None
+    daemon: PrivateDaemon,
+    job: "subprocess.Popen[bytes]",
+    users: UserNames,
+    alerts_file: OutputFile | None,
+    killer: HangKiller | None,
 ) -> tuple[list[Alert], list[JobEnd]]:
     faults, ends = [], []
     if alerts_file and not _write(alerts_file.append, b""):
@@ -79,7 +90,10 @@ def _watch(
                 if output.state == "closed":
                     faults.append(output)
                 else:
-                    _say(describe(output))
+                    for text in told(output) if output.type == FaultType.HANG else [describe(output)]:
+                        _say(text)
+                    if killer and killer.fire_at(output):
+                        _say("ending the job, as --kill-on-hang asks")
     return faults, ends
 
 
@@ -104,21 +118,6 @@ def _whole_profile(ends: list[JobEnd]) -> Profile:
         wall_seconds=sum(part.wall_seconds for part in parts),
         calls=add_calls(call for part in parts for call in part.calls.items()),
     )
-
-
-def _summary(faults: list[Alert], ends: list[JobEnd], codes: CodeModel) -> list[str]:
-    if not ends:
-        return [
-            "nothing was watched: the shim needs a rank on this node that is linked dynamically to Open MPI or MPICH, "
-            "and RANKWATCH_DISABLE unset"
-        ]
-    lines = [f"watched {describe_end(fingerprint(end, codes))}" for end in ends]
-    if not faults:
-        return [*lines, "no faults"]
-    lost = sum(fault.lost_seconds for fault in faults)
-    worst = sorted(faults, key=lambda fault: -fault.lost_seconds)[:_LISTED_FAULTS]
-    lines.append(f"{counted(len(faults), 'fault')}, {lost:.2f} s lost{'; the worst' if faults[len(worst) :] else ''}:")
-    return lines + [line for fault in faults if fault in worst for line in told(fault, "  ")]
 
 
 def _say(line: str) -> None:

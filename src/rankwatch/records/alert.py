@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+MAX_REGIONS = 12
+
 
 class Culprit(Struct, frozen=True):
     pid: int
@@ -10,7 +12,7 @@ class Culprit(Struct, frozen=True):
     uid: int
 
 
-class Region(Struct, frozen=True):
+class Region(Struct, frozen=True, omit_defaults=True):
     """A place in the job's code, given by the MPI call that is next to it."""
 
     where: str  # `before`, `in` or `after` the call
@@ -19,15 +21,20 @@ class Region(Struct, frozen=True):
     offset: int  # of the call's return address in the module
     path: str | None  # of the module
     ranks: list[int]
+    source: str | None = None  # the function and line, where the module and offset cannot give them
+    detail: str | None = None  # what the ranks wait for there
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True):
     finding: str  # a Kind
     share: float  # of its time that the worst-hit rank lost
     regions: list[Region]
-    reason: str | None = None  # these three are for the type `slow`
+    reason: str | None = None
     measurements: dict[str, float] = {}
     advice: str | None = None
+    verdict: str | None = None  # a sentence on why it hangs, or on which link is slow
+    others: list[Region] = []  # where the ranks stand that only wait
+    hosts: list[str] = []  # the nodes at fault, from a judge
 
 
 class Alert(Struct, frozen=True, kw_only=True):

@@ -1,37 +1,61 @@
 """An alert's evidence in a sentence or two: what was abnormal, where in the code, and what to do next."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 
 from rankwatch.records.alert import Alert, Region
 from rankwatch.records.kinds import Cause, rule_of
-from rankwatch.records.reasons import MEASURED
-from rankwatch.records.text import printable, ranks_words
+from rankwatch.records.ranks import some_ranks
+from rankwatch.records.reasons import ENDLESS, MEASURED
+from rankwatch.records.text import printable
 
 _ADVICE: dict[str, str] = {
     Cause.EXTERNAL: "Stop the culprit, or bind it to cores that jobs do not get.",
     Cause.OWN_JOB: "Give each rank a core for each of its busy threads, or start fewer.",
     Cause.UNKNOWN: "Look for interrupts on that core, and for short-lived processes.",
 }
-_WHERE = {"before": "the computation before {}", "in": "{}", "after": "its own code after {}"}
+_WHERE = {
+    "before": "the computation before {}",
+    "in": "{}",
+    "after": "its own code after {}",
+    "kernel": "the kernel after {}",
+}
+_MPI4PY = re.compile(r"MPI\..*so")  # whose own functions say nothing of the script
+
+NameSite = Callable[[Region], str | None]
+"""Gives a call's function and line, where it can."""
 
 
-def explain(alert: Alert, name_site: Callable[[Region], str | None]) -> str:
-    """`name_site` gives a call's function and line, where it can."""
+def explain(alert: Alert, name_site: NameSite) -> str:
     if not (evidence := alert.evidence):
         return ""
-
-    def words(region: Region) -> str:
-        site = name_site(region) or f"{region.module}+{region.offset:#x}"
-        return _WHERE.get(region.where, "{}").format(region.call) + ("" if region.module == "?" else f" at {site}")
-
-    rule, regions = rule_of(evidence.finding), [(region.ranks, words(region)) for region in evidence.regions]
+    rule = rule_of(evidence.finding)
     seen = rule.seen.format(
         who="It" if len(alert.ranks) == 1 else "The worst hit",
         core="its core" if alert.cpu is None else f"core {alert.cpu}",
         share=f"{evidence.share:.0%}",
-        most=f", most of all in {regions[0][1]}" if regions else "",
-        positions="; ".join(f"{ranks_words(ranks)} in {where}" for ranks, where in regions),
+        most=f", most of all in {_place(evidence.regions[0], name_site)}" if evidence.regions else "",
+        positions=positions(evidence.regions, name_site) or some_ranks(alert.ranks),
     )
+    if evidence.reason in ENDLESS:
+        seen = f"They stand so: {positions(evidence.regions, name_site)}"
     measured = [form.format(value) for name, value in evidence.measurements.items() if (form := MEASURED.get(name))]
-    why = f" Measured: {'; '.join(measured)}." if measured else ""
-    return printable(f"{seen}.{why} {evidence.advice or rule.advice or _ADVICE.get(alert.cause, '')}".strip())
+    sentences = [
+        evidence.verdict,
+        f"{seen}.",
+        evidence.others and f"They stand so: {positions(evidence.others, name_site)}.",
+        measured and f"Measured: {'; '.join(measured)}.",
+        evidence.advice or rule.advice or _ADVICE.get(alert.cause),
+    ]
+    return printable(" ".join(sentence for sentence in sentences if sentence))
+
+
+def positions(regions: Iterable[Region], name_site: NameSite) -> str:
+    return "; ".join(f"{some_ranks(region.ranks)} in {_place(region, name_site)}" for region in regions)
+
+
+def _place(region: Region, name_site: NameSite) -> str:
+    through_python = _MPI4PY.fullmatch(region.module)
+    site = region.source or (None if through_python else name_site(region) or f"{region.module}+{region.offset:#x}")
+    at = "" if region.module == "?" else f" at {site}" if site else " through mpi4py"
+    return _WHERE.get(region.where, "{}").format(region.call) + at + (f" ({region.detail})" if region.detail else "")

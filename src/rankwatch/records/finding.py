@@ -44,7 +44,10 @@ class Finding:
     cpu: int | None = None
     abnormality: float = 0.0
     regions: tuple[Region, ...] = ()
+    others: tuple[Region, ...] = ()
+    hosts: tuple[str, ...] = ()  # if the judge found it
     reason: Reason | None = None
+    verdict: str | None = None
     measurements: Mapping[str, float] = field(default_factory=dict)
     core_loss: CoreLoss | None = None
     culprit: Suspect | None = None
@@ -61,6 +64,9 @@ class Requests:
     contended_cpus: frozenset[int] = frozenset()  # to be scanned for a culprit
     slow_cpus: frozenset[int] = frozenset()  # whose hardware should be read
     closer_looks: frozenset[int] = frozenset()  # the pids of the ranks that should probe for longer
+    network_uids: frozenset[int] = frozenset()  # the owners of jobs that span nodes
+    peer_waits: frozenset[int] = frozenset()  # the pids of the ranks whose waits for each peer should be read
+    all_beacons: Mapping[int, int] = field(default_factory=dict)  # by pid; to be held, and read once a rank has gone
 
     def __or__(self, other: "Requests") -> "Requests":
         return Requests(
@@ -70,4 +76,7 @@ class Requests:
             self.contended_cpus | other.contended_cpus,
             self.slow_cpus | other.slow_cpus,
             self.closer_looks | other.closer_looks,
+            self.network_uids | other.network_uids,
+            self.peer_waits | other.peer_waits,
+            self.all_beacons or other.all_beacons,
         )

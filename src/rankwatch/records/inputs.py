@@ -1,9 +1,12 @@
 """Everything that detection is told. A trace is these, in the order in which they came."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
+
+from rankwatch.records.summary import Links
+from rankwatch.records.traffic import Traffic
 
 _Nanoseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _Cpu = Annotated[int, Meta(ge=0, lt=2**16)]
@@ -80,6 +83,7 @@ class Suspect(Struct, frozen=True):
     working_set: WorkingSet | None
     measuring: bool  # its working set will be in the next scan
     cgroup: str = ""
+    kin: Literal["", "rank", "helper"] = ""  # of the same `run`, on a node that shares this machine, as containers do
 
 
 class CoreTime(Struct, frozen=True):
@@ -100,7 +104,7 @@ class Scan(Struct, frozen=True, tag="scan"):
     throttled: list[tuple[int, float]] = []  # a rank's pid, and the seconds for which its cgroup's quota held it
 
 
-class Position(Struct, frozen=True):
+class Position(Struct, frozen=True, omit_defaults=True):
     """The latest MPI call of a rank, on the thread that last got on."""
 
     pid: int
@@ -112,10 +116,14 @@ class Position(Struct, frozen=True):
     moved_ns: int  # when a call last returned
     polled_ns: int  # when a fruitless poll last did
     stopped: bool  # by a signal, a debugger or the freezer
+    kernel_state: str | None = None  # `S` or `D`, if it is asleep in the kernel
+    kernel_function: str | None = None  # in which, where that may be read
+    source: str | None = None  # its Python function and line
+    traffic: Traffic | None = None
 
 
 class Positions(Struct, frozen=True, tag="places"):
-    """Where the ranks of the jobs that stand still are."""
+    """Where the ranks of the jobs that stand still are, and where those were that have gone."""
 
     ranks: list[Position]
 
@@ -153,6 +161,24 @@ class UsualSpeed(Struct, frozen=True, tag="usual_speed"):
     units_a_clock: Annotated[float, Meta(gt=0, lt=1e6)]
 
 
+class PeerWaits(Struct, frozen=True, tag="peer_waits"):
+    """The nanoseconds that each rank has so far spent in calls that waited for each of its peers."""
+
+    now_ns: _Nanoseconds
+    by_pid: dict[int, dict[Annotated[int, Meta(ge=0)], int]]
+
+
+class Network(Struct, frozen=True, tag="network"):
+    now_ns: _Nanoseconds
+    by_uid: dict[int, Links]
+
+
+class Heard(Struct, frozen=True, tag="heard"):
+    """A report from another node, for the judge of `rankwatch run`."""
+
+    payload: bytes
+
+
 class Exited(Struct, frozen=True, tag="exited"):
     pid: int
 
@@ -161,4 +187,4 @@ class Stop(Struct, frozen=True, tag="stop"):
     """The daemon is leaving: open alerts close."""
 
 
-Input = Received | Tick | Scan | Positions | Hardware | UsualSpeed | Exited | Stop
+Input = Received | Tick | Scan | Positions | Hardware | UsualSpeed | PeerWaits | Network | Heard | Exited | Stop

@@ -11,12 +11,14 @@ class FaultType(StrEnum):
     SOCK = "sock"
     SLOW = "slow"
     HANG = "hang"
+    NETWORK = "network"
     UNKNOWN = "unknown"
 
 
 class Cause(StrEnum):
     EXTERNAL = "external"
     NODE = "node"
+    NETWORK = "network"
     OWN_JOB = "own_job"
     QUOTA = "quota"
     IO = "io"
@@ -40,7 +42,8 @@ class Merge(Enum):
 class Paging(Enum):
     WHEN_COSTLY = auto()  # an outside culprit has cost `page_lost_seconds`
     WHEN_LASTING = auto()  # it has cost as much, and lasted `slow_page_seconds`
-    WHEN_HUNG = auto()  # it has lasted `hang_page_seconds`
+    WHEN_LOCATED = auto()  # the same, and it is known to be the fault of one node or its link
+    WHEN_HUNG = auto()  # it has lasted `hang_page_seconds`, or cannot end
     NEVER = auto()
 
 
@@ -112,7 +115,25 @@ class Kind(StrEnum):
         type=FaultType.HANG, merge=Merge.NEVER, paging=Paging.WHEN_HUNG,
         lost_to="a hang inside MPI",
         seen="Every rank waited: {positions}",
-        advice="Unless this is a long collective write, look for a call that has no partner.",
+        advice="Unless this is a long collective write or a slow transfer, look for a call that has no partner.",
+    )  # fmt: skip
+    LONG_TASK = "long_task", KindRule(
+        type=FaultType.SLOW, merge=Merge.NEVER, paging=Paging.NEVER,
+        lost_to="one long task",
+        seen="The other ranks waited for {positions}",
+        advice="If that is too long, share that work among the ranks.",
+    )  # fmt: skip
+    STRAGGLER = "straggler", KindRule(
+        type=FaultType.SLOW, merge=Merge.NEVER, paging=Paging.WHEN_LOCATED,
+        lost_to="computing for longer than the other nodes, which wait",
+        seen="The other nodes waited for it for {share} of the time{most}",
+        advice="Compare its share of the work with theirs. If it has no more, try the job without that node.",
+    )  # fmt: skip
+    SLOW_LINK = "slow_link", KindRule(
+        type=FaultType.NETWORK, merge=Merge.NEVER, paging=Paging.WHEN_LOCATED,
+        lost_to="slow transfers",
+        seen="Every rank waited for transfers, for {share} of the time",
+        advice="Check that link's cable, port, speed and error counters, and what else is using it.",
     )  # fmt: skip
 
 

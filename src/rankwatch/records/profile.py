@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
+from rankwatch.records.alert import Region
+
 FLAGS = ("unapproved", "misnamed")
 UNCLASSIFIED = "unclassified"
 MAX_COUNT = 2**64 - 1  # msgpack holds no more, and a sum of what senders claim could be
@@ -49,7 +51,7 @@ class Profile(Struct, frozen=True):
 
 
 class JobEnd(Struct, frozen=True, kw_only=True):
-    """One node's part of one run."""
+    """One node's part of one run or, from a judge, all of it."""
 
     schema: int = 1
     host: str
@@ -73,6 +75,10 @@ class JobEnd(Struct, frozen=True, kw_only=True):
     code: str | None = None
     score: float | None = None  # None if it made too few calls to tell
     flags: tuple[str, ...] = ()
+    positions: list[Region] = []  # where the ranks stood, unless it was finalized
+    hosts: list[str] = []  # these three are a judge's: the nodes that it heard from
+    unheard_hosts: list[str] = []
+    unheard_ranks: list[tuple[int, int]] = []  # the first and last of each run of them
 
 
 def add_calls(totals: Iterable[tuple[str, CallTotal]]) -> dict[str, CallTotal]:

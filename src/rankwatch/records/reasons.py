@@ -1,4 +1,4 @@
-"""Why a rank is slow, in words: what it lost its time to, what to do, and what each measurement means."""
+"""Why a rank is slow or a job hangs: what it lost its time to, what to do, and what each measurement means."""
 
 from enum import StrEnum
 
@@ -10,7 +10,17 @@ class Reason(StrEnum):
     INTERRUPTS = "interrupts"
     PAGING = "paging"
     UNKNOWN = "unknown"
+    CYCLE = "cycle"
+    WRONG_TAG = "wrong_tag"
+    MISMATCHED_COLLECTIVES = "mismatched_collectives"
+    FINALIZED = "finalized"
+    DIED = "died"
+    SILENT_NODE = "silent_node"
+    CAME_BACK = "came_back"
 
+
+ENDLESS = (Reason.CYCLE, Reason.WRONG_TAG, Reason.MISMATCHED_COLLECTIVES, Reason.FINALIZED, Reason.DIED)
+"""The reasons of hangs that cannot end."""
 
 LOST_TO: dict[str, str] = {
     Reason.SHARED_CORE: "a neighbour on its core's other hardware thread",
@@ -18,6 +28,13 @@ LOST_TO: dict[str, str] = {
     Reason.MEMORY: "a neighbour on the memory bus",
     Reason.INTERRUPTS: "interrupts",
     Reason.PAGING: "page faults",
+    Reason.CYCLE: "ranks that wait for each other",
+    Reason.WRONG_TAG: "a message that matches no receive",
+    Reason.MISMATCHED_COLLECTIVES: "collectives that do not match",
+    Reason.FINALIZED: "leaving MPI early",
+    Reason.DIED: "dying",
+    Reason.SILENT_NODE: "a node that has gone silent",
+    Reason.CAME_BACK: "one long step, from which it came back",
 }
 ADVICE: dict[str, str] = {
     Reason.SHARED_CORE: "Move what runs on the sibling thread, and give jobs whole cores. In a virtual machine, the "
@@ -27,6 +44,15 @@ ADVICE: dict[str, str] = {
     Reason.INTERRUPTS: "See /proc/interrupts, and steer them to cores that jobs do not get. If they are not there, "
     "suspect the firmware, a hypervisor or a timer signal in the job.",
     Reason.PAGING: "Check that the job fits in memory, that huge pages are on, and that nothing reclaims its pages.",
+    Reason.CYCLE: "Put these calls in the same order on all ranks, or use MPI_Sendrecv or non-blocking calls.",
+    Reason.WRONG_TAG: "Give the send and the receive the same tag and communicator.",
+    Reason.MISMATCHED_COLLECTIVES: "Look for a branch on the rank: all must call the same collectives in one order.",
+    Reason.FINALIZED: "Look in that rank's output for an error. After one, a rank should call MPI_Abort; in Python, "
+    "start with `python -m mpi4py`.",
+    Reason.DIED: "Look in that rank's output, and in the node's log for the OOM killer. `srun --kill-on-bad-exit` "
+    "ends such a job.",
+    Reason.SILENT_NODE: "Check whether that node is up and can be reached.",
+    Reason.CAME_BACK: "If that is too long, share that work among the ranks.",
 }
 MEASURED = {
     "slowdown": "its computation takes {:.2f} times as long",
@@ -48,4 +74,11 @@ MEASURED = {
     "power_share": "the package draws {:.0%} of its power limit",
     "memory_pressure_share": "tasks waited for memory {:.0%} of the time",
     "corrected_errors": "{:,.0f} memory errors were corrected",
+    "delay_seconds": "it has delayed the job by {:.1f} s",
+    "waiting_core_seconds": "the other ranks have waited {:,.0f} s in all",
+    "round_trip_seconds": "a round trip takes {:.2g} s",
+    "usual_round_trip_seconds": "the quickest link takes {:.2g} s",
+    "retransmit_share": "{:.1%} of TCP segments are sent again",
+    "infiniband_errors": "its InfiniBand ports count {:,.0f} new errors",
+    "mutual_wait_share": "it and its neighbours wait for each other {:.0%} of the time",
 }

@@ -1,12 +1,12 @@
 """Records as lines for a person to read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from itertools import groupby
 
 from rankwatch.records.alert import Alert
 from rankwatch.records.kinds import Cause, FaultType, rule_of
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd, Profile
+from rankwatch.records.ranks import some_ranks
 from rankwatch.records.reasons import LOST_TO
 
 _CAUSE_PHRASES: dict[str, str] = {Cause.OWN_JOB: "the job's own ", Cause.IO: "its own I/O, served by "}
@@ -25,17 +25,6 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def rank_ranges(ranks: Iterable[int]) -> list[tuple[int, int]]:
-    """The first and last of each run of consecutive ranks."""
-    runs = [list(run) for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])]
-    return [(run[0][1], run[-1][1]) for run in runs]
-
-
-def ranks_words(ranks: Sequence[int]) -> str:
-    parts = (str(a) if a == b else f"{a}{',' if b == a + 1 else '-'}{b}" for a, b in rank_ranges(ranks))
-    return f"rank{'' if len(ranks) == 1 else 's'} {','.join(parts)}"
 
 
 def clock_time(unix_seconds: float) -> str:
@@ -73,7 +62,8 @@ def profile_table(profile: Profile) -> str:
 
 
 def describe_end(end: JobEnd) -> str:
-    notes = f"; {end.events_dropped:,} events dropped" if end.events_dropped else ""
+    notes = f" on {len(end.hosts):,} nodes" if len(end.hosts) > 1 else ""
+    notes += f"; {end.events_dropped:,} events dropped" if end.events_dropped else ""
     notes += f"; with the model trained on {end.application}" if end.application else ""
     notes += "" if end.finalized else "; it did not reach MPI_Finalize"
     notes += f"; code: {code_words(end.code, end.score)}"
@@ -93,7 +83,9 @@ def describe(alert: Alert) -> str:
     if culprit := alert.culprit:
         lost_to = f"{_CAUSE_PHRASES.get(alert.cause, '')}{culprit.comm} (pid {culprit.pid}, uid {culprit.uid})"
     kind = alert.cause if alert.type == FaultType.UNKNOWN and alert.cause in (Cause.QUOTA, Cause.IO) else alert.type
+    hosts = alert.evidence.hosts if alert.evidence and alert.evidence.hosts else [alert.host]
+    where = " and ".join(hosts) if len(hosts) <= 2 else f"{hosts[0]} and {len(hosts) - 1:,} more nodes"
     return printable(
-        f"{when} {alert.state} [{alert.severity}] {kind} fault on {alert.host}, job {alert.job_id}: "
-        f"{ranks_words(alert.ranks)} lost {alert.lost_seconds:.2f} s {length} to {lost_to}"
+        f"{when} {alert.state} [{alert.severity}] {kind} fault on {where}, job {alert.job_id}: "
+        f"{some_ranks(alert.ranks)} lost {alert.lost_seconds:.2f} s {length} to {lost_to}"
     )

@@ -14,7 +14,7 @@ from rankwatch.records.inputs import Input, Stop, Tick
 from rankwatch.records.settings import DetectionSettings
 
 TRACE_FORMAT = "rankwatch-trace"
-TRACE_VERSION = 2
+TRACE_VERSION = 3
 TRACE_NAME = "trace.msgpack.gz"
 MAX_RECORD_BYTES = 4 << 20
 
@@ -32,17 +32,18 @@ class TraceHeader(msgspec.Struct, frozen=True):
     version: int
     model_checksum: str
     settings: DetectionSettings
+    judged: bool = False  # its alerts passed through a judge, which other nodes' reports may have reached
 
 
 class TraceWriter:
-    def __init__(self, folder: Path, settings: DetectionSettings, model_checksum: str) -> None:
+    def __init__(self, folder: Path, settings: DetectionSettings, model_checksum: str, judged: bool = False) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         try:
             self._file = gzip.GzipFile(folder / TRACE_NAME, "xb", compresslevel=1)
         except FileExistsError:
             raise RankwatchError(f"{folder} already holds a trace; record into another folder") from None
         self._encode = msgspec.msgpack.Encoder().encode
-        self._file.write(self._encode(TraceHeader(TRACE_FORMAT, TRACE_VERSION, model_checksum, settings)))
+        self._file.write(self._encode(TraceHeader(TRACE_FORMAT, TRACE_VERSION, model_checksum, settings, judged)))
 
     def write(self, record: Input) -> None:
         self._file.write(self._encode(record))
@@ -104,7 +105,7 @@ def _convert(path: Path, fields: Any, kind: Any) -> Any:
 
 
 def _read_maps(path: Path) -> Iterator[Any]:
-    unpacker = msgpack.Unpacker(max_buffer_size=MAX_RECORD_BYTES)
+    unpacker = msgpack.Unpacker(max_buffer_size=MAX_RECORD_BYTES, strict_map_key=False)
     try:
         with gzip.open(path) as file:
             while chunk := file.read1(1 << 16):
@@ -112,7 +113,7 @@ def _read_maps(path: Path) -> Iterator[Any]:
                 yield from unpacker
     except EOFError:
         raise _cut_short(path) from None
-    except (gzip.BadGzipFile, zlib.error, ValueError, msgpack.UnpackException) as error:
+    except (gzip.BadGzipFile, zlib.error, ValueError, TypeError, msgpack.UnpackException) as error:
         raise TraceDamagedError(
             f"{path} is damaged, or is not a rankwatch trace: {str(error) or 'it is not msgpack'}"
         ) from error

@@ -97,6 +97,9 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     readings: bytes
     step: _Name = ""
     account: _Name = ""
+    launch: _Name = ""
+    nodes: _Name = ""
+    spawned: _Name = ""
     beacon: Annotated[int, Meta(ge=-1, lt=2**31)] = -1
     paths: Annotated[bytes, Meta(max_length=1024)] = b""
     probes: Annotated[bytes, Meta(max_length=MAX_PROBES * PROBE.itemsize)] = b""

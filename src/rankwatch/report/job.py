@@ -8,6 +8,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from rankwatch.client.keys import read_key_pair, read_public_key
+from rankwatch.daemon.judging.questions import ask
+from rankwatch.daemon.judging.uplink import Keys
 from rankwatch.daemon.settings.config import Config
 from rankwatch.records import defaults
 from rankwatch.records.alert import Alert
@@ -49,11 +52,23 @@ def find_job(job_id: str, uid: int | None, config: Config, complain: Callable[[s
             f"there is no daemon at {config.socket}, no history and no job folder to ask; "
             "run this on the job's node, or give --job-folder or --state"
         )
+    return _story(job_id, uid, found, [job for job in status.jobs if job.job_id == job_id] if status else [])
+
+
+def ask_judge(job_id: str, uid: int | None, endpoint: str, server_key: Path | None, key: Path | None) -> JobStory:
+    if not job_id.isprintable():
+        raise UsageError(f"{job_id!a} is not a job id")
+    if not (server_key and key):
+        raise UsageError("--judge needs --server-key and --key")
+    answer = ask(endpoint, Keys(*read_key_pair(key), read_public_key(server_key)), job_id)
+    return _story(job_id, uid, {f"the judge at {endpoint}": [*answer.alerts, *answer.ends]}, answer.running)
+
+
+def _story(job_id: str, uid: int | None, found: dict[str, list[Entry]], running: list[RunningJob]) -> JobStory:
     entries: dict[str, Entry] = {}
     for entry in (entry for source in found.values() for entry in source if entry.job_id == job_id):
         if not (isinstance(known := entries.get(identity(entry)), Alert) and known.state == AlertState.CLOSED):
             entries[identity(entry)] = entry
-    running = [job for job in status.jobs if job.job_id == job_id] if status else []
     uids = sorted({entry.uid for entry in entries.values() if entry.uid is not None} | {job.uid for job in running})
     owner = os.getuid() if uid is None and os.getuid() in uids else uid
     own = [entry for entry in entries.values() if owner in (None, entry.uid)]

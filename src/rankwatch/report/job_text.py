@@ -7,6 +7,7 @@ from rankwatch.records.profile import UNCLASSIFIED, JobEnd, add_calls
 from rankwatch.records.text import clock_time, counted, duration, printable
 from rankwatch.records.unwatched import REASONS
 from rankwatch.report.job import JobStory
+from rankwatch.report.run_summary import notes_on
 from rankwatch.report.symbols import told
 
 _LISTED = 10
@@ -23,12 +24,16 @@ def _lines(story: JobStory) -> Iterator[str]:
     for reason, nodes in Counter(entry.reason for entry in story.unwatched).items():
         yield f"Not watched on {counted(nodes, 'node')}: {REASONS.get(reason, reason)}."
     launches = _launches(story.ends)
-    yield from map(_launch_words, launches[:_LISTED])
+    for parts in launches[:_LISTED]:
+        yield _launch_words(parts)
+        yield from (
+            f"  On {part.host}, {note}" if parts[1:] else f"  {note}" for part in parts[:3] for note in notes_on(part)
+        )
     if launches[_LISTED:]:
         yield f"And {len(launches) - _LISTED} more launches; --json has them all."
     for job in story.running:
         ranks = f"{job.ranks_here} of {counted(job.ranks, 'rank')}"
-        yield f"{job.program} has been running for {duration(job.seconds)}, with {ranks} on this node."
+        yield f"{job.program} has been running for {duration(job.seconds)}, with {ranks} heard here."
     worst = sorted(story.alerts, key=lambda alert: -alert.lost_seconds)[:_LISTED]
     if worst:
         yield "The worst faults:" if story.alerts[_LISTED:] else "Faults:"
@@ -64,10 +69,11 @@ def _launches(ends: list[JobEnd]) -> list[list[JobEnd]]:
 
 def _launch_words(parts: list[JobEnd]) -> str:
     first, heard = parts[0], sum(part.profile.ranks_read for part in parts)
+    nodes = sum(len(part.hosts) or 1 for part in parts)
     words = f"{clock_time(first.start)} {f'step {first.step}, ' if first.step else ''}{first.program}"
     words += f" (code: {Counter(part.code or UNCLASSIFIED for part in parts).most_common(1)[0][0]})"
     words += f" ran for {duration(max(part.profile.wall_seconds for part in parts))}"
-    words += f" on {counted(len(parts), 'node')}, with {counted(first.profile.ranks, 'rank')}"
+    words += f" on {counted(nodes, 'node')}, with {counted(first.profile.ranks, 'rank')}"
     words += f", of which only {heard} reported." if heard < first.profile.ranks else "."
     calls = add_calls(call for part in parts for call in part.profile.calls.items())
     if calls and (wall := sum(part.profile.wall_seconds * part.profile.ranks_read for part in parts)):

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rankwatch.records.text import printable, rank_ranges
+from rankwatch.records.ranks import rank_ranges
+from rankwatch.records.text import printable
 from rankwatch.report import picture
 from rankwatch.report.findings import Findings, JobFindings
 from rankwatch.report.symbols import explained

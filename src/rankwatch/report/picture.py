@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from rankwatch.records.text import rank_ranges
+from rankwatch.records.ranks import rank_ranges
 from rankwatch.report.findings import JobFindings
 
 ALERT_COLOUR, TRUTH_COLOUR, NO_EVENTS_COLOUR = "#d62718", "#111111", "#d9d9d9"

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rankwatch.records.alert import Alert, Region
-from rankwatch.records.explanation import explain
-from rankwatch.records.text import describe
+from rankwatch.records.explanation import explain, positions
+from rankwatch.records.profile import JobEnd
+from rankwatch.records.text import describe, printable
 
 _SECONDS = 3
 _NOBODY = 65534
@@ -18,7 +19,12 @@ _MAX_NAME = 120
 
 
 def explained(alert: Alert) -> str:
-    return explain(alert, lambda region: _name_site(region, alert))
+    return explain(alert, lambda region: _name_site(region, alert.uid, alert.start))
+
+
+def last_positions(end: JobEnd) -> str:
+    """Where the ranks of a job stood that did not reach MPI_Finalize."""
+    return printable(positions(end.positions, lambda region: _name_site(region, end.uid, end.start)))
 
 
 def told(alert: Alert, indent: str = "") -> list[str]:
@@ -26,14 +32,14 @@ def told(alert: Alert, indent: str = "") -> list[str]:
     return [f"{indent}{describe(alert)}", *(f"{indent}  {text}" for text in [explained(alert)] if text)]
 
 
-def _name_site(region: Region, alert: Alert) -> str | None:
+def _name_site(region: Region, uid: int | None, start: float) -> str | None:
     """The job's owner chose the file, so root reads it as that user, and others read only their own and root's."""
     with suppress(OSError, ValueError, OverflowError, subprocess.SubprocessError):
-        if region.path and region.path.startswith("/") and alert.uid is not None:
+        if region.path and region.path.startswith("/") and uid is not None:
             file = Path(region.path).stat()
-            if file.st_mtime <= alert.start and (os.geteuid() in (0, file.st_uid) or file.st_uid == 0):
+            if file.st_mtime <= start and (os.geteuid() in (0, file.st_uid) or file.st_uid == 0):
                 # A return address is that of the line after the call.
-                return _look_up(region.path, max(region.offset - 1, 0), alert.uid or file.st_uid)
+                return _look_up(region.path, max(region.offset - 1, 0), uid or file.st_uid)
     return None
 
 

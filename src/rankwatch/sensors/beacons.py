@@ -1,65 +1,108 @@
-"""Reads the shared memory in which a shim keeps where its rank is. The rank's owner can write anything there."""
+"""Reads the shared memory in which a shim keeps where its rank is."""
 
 import os
-import re
-import struct
 from collections.abc import Iterable
 from contextlib import suppress
 
 import sysv_ipc
+from msgspec.structs import replace
 
 from rankwatch.records.finding import Requests
-from rankwatch.records.inputs import Position, Positions
-from rankwatch.records.wire import MAX_THREADS
+from rankwatch.records.inputs import PeerWaits, Position, Positions
 from rankwatch.sensors import cgroups, procfs
+from rankwatch.sensors.beacon_layout import CHANNELS, position_in, waits_in
+from rankwatch.sensors.python_stacks import PythonStacks
 from rankwatch.sensors.sensor import Sensor
 
-_SLOT = struct.Struct("<Qqq40x")
-_NAMES_AT, _NAME_BYTES = MAX_THREADS * _SLOT.size, 36
 _MAX_BYTES = 65_536
 _READ_EVERY_NS = 950_000_000
-_NAME = re.compile(rb"MPI_\w{1,31}")
+_UNREADABLE = (OSError, ValueError, sysv_ipc.Error)
+
+
+class _Beacon:
+    """While it is held, it outlives its rank."""
+
+    def __init__(self, pid: int, segment: int) -> None:
+        self.pid = pid
+        self._memory = sysv_ipc.attach(segment, None, sysv_ipc.SHM_RDONLY)
+        # In a container, the id means another segment.
+        if self._memory.creator_pid != pid or self._memory.size > _MAX_BYTES:
+            self.close()
+            raise ValueError("it is no beacon of that process")
+
+    def copy(self, part: slice = slice(None)) -> bytes:
+        """Through the kernel, which gives an error where touching the memory would give a signal."""
+        with os.fdopen(os.memfd_create("beacon"), "r+b", buffering=0) as copy, memoryview(self._memory) as view:
+            return os.pread(copy.fileno(), copy.write(view[part]), 0)
+
+    def position(self) -> Position:
+        task = procfs.task_stat(self.pid, self.pid)
+        at = position_in(self.copy(), self.pid, task.threads)
+        asleep = task.state in "SD" and at.thread == 0
+        return replace(
+            at,
+            stopped=task.state in "Tt" or (task.state != "R" and cgroups.is_frozen(self.pid)),
+            kernel_state=task.state if asleep else None,
+            kernel_function=procfs.kernel_function(self.pid) if asleep else None,
+        )
+
+    def close(self) -> None:
+        self._memory.detach()
 
 
 class Beacons(Sensor):
-    def __init__(self) -> None:
-        self._read_ns = 0
+    def __init__(self, stacks: PythonStacks | None = None) -> None:
+        self._stacks = stacks
+        self._read_ns = self._waits_read_ns = 0
+        self._segments: dict[int, int] = {}  # by pid
+        self._held: dict[int, _Beacon] = {}
 
-    def poll(self, now_ns: int, wanted: Requests) -> list[Positions]:
-        if not wanted.beacons or now_ns - self._read_ns < _READ_EVERY_NS:
-            return []
-        self._read_ns = now_ns
-        return [read_positions(wanted.beacons)]
+    def poll(self, now_ns: int, wanted: Requests) -> list[Positions | PeerWaits]:
+        records: list[Positions | PeerWaits] = []
+        positions = self._hold(dict(wanted.all_beacons)) if wanted.all_beacons != self._segments else []
+        if wanted.beacons and now_ns - self._read_ns >= _READ_EVERY_NS:
+            self._read_ns, read = now_ns, _positions(self._held.get(pid) for pid, _ in wanted.beacons)
+            positions += self._stacks.add_to(read) if self._stacks else read
+        if wanted.peer_waits and now_ns - self._waits_read_ns >= _READ_EVERY_NS:
+            self._waits_read_ns, waits = now_ns, {}
+            for pid in wanted.peer_waits & self._held.keys():
+                with suppress(*_UNREADABLE):
+                    waits[pid] = waits_in(self._held[pid].copy(CHANNELS))
+            records.append(PeerWaits(now_ns, waits))
+        return [*records, Positions(positions)] if positions else records
+
+    def close(self) -> None:
+        self._hold({})
+
+    def _hold(self, segments: dict[int, int]) -> list[Position]:
+        """Gives the last positions of the ranks that have left."""
+        last = []
+        for pid, _ in self._segments.items() - segments.items():
+            if beacon := self._held.pop(pid, None):
+                with suppress(*_UNREADABLE):
+                    at = position_in(beacon.copy(), pid, 0)
+                    last += self._stacks.add_to([at], ask=False) if self._stacks else [at]
+                beacon.close()
+        for pid, segment in segments.items() - self._segments.items():
+            with suppress(*_UNREADABLE):
+                self._held[pid] = _Beacon(pid, segment)
+        self._segments = segments
+        return last
 
 
 def read_positions(beacons: Iterable[tuple[int, int]]) -> Positions:
     """`beacons` are pairs of a pid and its segment's id. A rank whose beacon cannot be read is left out."""
     positions = []
     for pid, segment in beacons:
-        with suppress(OSError, ValueError, struct.error, sysv_ipc.Error):
-            positions.append(_position(pid, _copy(pid, segment)))
+        with suppress(*_UNREADABLE):
+            positions += _positions([beacon := _Beacon(pid, segment)])
+            beacon.close()
     return Positions(positions)
 
 
-def _copy(pid: int, segment: int) -> bytes:
-    """Through the kernel, which gives an error where touching the memory would give a signal."""
-    memory = sysv_ipc.attach(segment, None, sysv_ipc.SHM_RDONLY)
-    try:
-        if memory.creator_pid != pid or memory.size > _MAX_BYTES:  # in a container, the id means another segment
-            raise ValueError("it is no beacon of that process")
-        with os.fdopen(os.memfd_create("beacon"), "r+b", buffering=0) as copy, memoryview(memory) as view:
-            return os.pread(copy.fileno(), copy.write(view), 0)
-    finally:
-        memory.detach()
-
-
-def _position(pid: int, beacon: bytes) -> Position:
-    slots = enumerate(_SLOT.iter_unpack(beacon[:_NAMES_AT]))
-    thread, (position, moved_ns, polled_ns) = max(slots, key=lambda slot: (slot[1][1], slot[1][0]))
-    name = _NAME.match(beacon, _NAMES_AT + _NAME_BYTES * (position >> 8 & 0xFFFF))
-    if not position or not name:
-        raise ValueError("it names no call")
-    state = procfs.task_stat(pid, pid).state
-    stopped = state in "Tt" or (state != "R" and cgroups.is_frozen(pid))
-    module, offset, inside = position >> 1 & 0x7F, position >> 24, bool(position & 1)
-    return Position(pid, thread, name[0].decode(), module, offset, inside, moved_ns, polled_ns, stopped)
+def _positions(beacons: Iterable[_Beacon | None]) -> list[Position]:
+    positions = []
+    for beacon in filter(None, beacons):
+        with suppress(*_UNREADABLE):
+            positions.append(beacon.position())
+    return positions

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -31,6 +32,7 @@ class TaskStat:
     resident_bytes: int
     cpu: int
     real_time: bool
+    threads: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +72,22 @@ def task_stat(pid: int, tid: int) -> TaskStat:
         resident_bytes=int(fields[21]) * _PAGE_BYTES,
         cpu=int(fields[36]),
         real_time=int(fields[37]) > 0,
+        threads=int(fields[17]),
     )
+
+
+def kernel_function(pid: int) -> str | None:
+    """In which it sleeps. The kernel tells only those who may trace the process."""
+    with suppress(OSError):
+        if name := re.match(rb"[A-Za-z_]\w{0,63}", _read_task(pid, pid, "wchan")):
+            return name[0].decode()
+    return None
+
+
+def environment(pid: int) -> bytes:
+    """With a NUL before each entry too. This one can hang."""
+    with (PROC / f"{pid}/environ").open("rb") as file:
+        return b"\0" + file.read(1 << 20)
 
 
 def is_running(pid: int) -> bool:

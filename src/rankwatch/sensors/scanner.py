@@ -20,9 +20,9 @@ _LASTING_AFTER_LOOKS = 30
 
 
 class Scanner(Sensor):
-    def __init__(self, boundary: Boundary, helper: Path | None = None) -> None:
+    def __init__(self, boundary: Boundary, helper: Path | None = None, mark: bytes | None = None) -> None:
         """`helper` is the privileged helper's socket, which need not exist."""
-        self._boundary = boundary
+        self._boundary, self._mark = boundary, mark
         self._private = PrivateReader(helper)
         self._request: tuple[frozenset[int], frozenset[int]] = (frozenset(), frozenset())
         self._changed = threading.Condition()
@@ -61,7 +61,7 @@ class Scanner(Sensor):
 
     def _search(self) -> None:
         """A lasting fault is looked at less often, until another core is hit."""
-        search, pause, looks, seen = CulpritScan(self._private), _FIRST_LOOK_SECONDS, 0, self._request[0]
+        search, pause, looks, seen = CulpritScan(self._private, self._mark), _FIRST_LOOK_SECONDS, 0, self._request[0]
         while not self._closed:
             time.sleep(pause)
             cpus, ranks = self._request

@@ -1,12 +1,14 @@
 """Finds the threads that run on contended cores, by comparing one look at the node with the look before."""
 
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from rankwatch.records.inputs import CoreTime, Scan, Suspect, WorkingSet
 from rankwatch.sensors import cgroups, procfs
@@ -20,7 +22,10 @@ _MAX_MEASUREMENTS = 3
 _MAX_MEASURED_BYTES = 4 << 30  # walking a larger process's page tables would stall it
 _MAX_CHILDREN_PER_OWN_SECOND = 30
 
-_Origin = tuple[int, list[int], str]  # a uid, ancestors and a cgroup
+_RANK_VARIABLE = re.compile(rb"\0(OMPI_COMM_WORLD|PMIX?)_RANK=")
+
+_Kin = Literal["", "rank", "helper"]
+_Origin = tuple[int, list[int], str, _Kin]  # a uid, ancestors and a cgroup come first
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +39,9 @@ class _Reading:
 class CulpritScan:
     """One search for culprits. The first look only sets the clocks, and the second only learns who is busy."""
 
-    def __init__(self, private: PrivateReader) -> None:
+    def __init__(self, private: PrivateReader, mark: bytes | None = None) -> None:
+        """`mark` is an entry that is in the environment of all the processes of our own `run`."""
+        self._mark = mark
         self._private = private
         self._looked_ns = time.monotonic_ns()
         self._process_ns = _process_clocks()
@@ -100,7 +107,7 @@ class CulpritScan:
                 with suppress(OSError):
                     sockets = None if now.pid in ranks else self._private.socket_count(now.pid)
                 with suppress(OSError):
-                    origin = self._origins.get(now.pid) or _origin(now)
+                    origin = self._origins.get(now.pid) or _origin(now, None if now.pid in ranks else self._mark)
                     if now.pid in ranks:  # there are many, and they stay as they are
                         self._origins[now.pid] = origin
                     suspects.append(_describe(before, now, origin, sockets, working_sets.get(now.pid), measuring))
@@ -148,8 +155,13 @@ def _run_seconds(before: _Reading | None, now: _Reading) -> float:
     return own + min(children, _MAX_CHILDREN_PER_OWN_SECOND * own)
 
 
-def _origin(reading: _Reading) -> _Origin:
-    return procfs.real_uid(reading.pid), procfs.ancestors(reading.stat), procfs.cgroup(reading.pid)
+def _origin(reading: _Reading, mark: bytes | None) -> _Origin:
+    kin: _Kin = ""
+    uid = procfs.real_uid(reading.pid)
+    with suppress(OSError):
+        if mark and uid == os.getuid() and b"\0%s\0" % mark in (entries := procfs.environment(reading.pid)):
+            kin = "helper" if b"\0RANKWATCH_IS_HELPER=" in entries else "rank" if _RANK_VARIABLE.search(entries) else ""
+    return uid, procfs.ancestors(reading.stat), procfs.cgroup(reading.pid), kin
 
 
 def _describe(
@@ -160,7 +172,7 @@ def _describe(
     working_set: WorkingSet | None,
     measuring: bool,
 ) -> Suspect:
-    stat, (uid, ancestors, cgroup) = now.stat, origin
+    stat, (uid, ancestors, cgroup, kin) = now.stat, origin
     return Suspect(
         pid=now.pid,
         tid=now.tid,
@@ -178,6 +190,7 @@ def _describe(
         working_set=working_set,
         measuring=measuring,
         cgroup=cgroup,
+        kin=kin,
     )
 
 

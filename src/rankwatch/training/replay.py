@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rankwatch.detect.engine import Engine
 from rankwatch.detect.model import Model
+from rankwatch.judge.private import PrivateJudge
 from rankwatch.records.alert import Alert
 from rankwatch.records.inputs import Hardware, Input, Scan, Stop, Tick
 from rankwatch.records.profile import JobEnd
@@ -26,6 +27,9 @@ class Replay:
         self.watched_seconds = 0.0
         self.clock = Tick(0, 0, 0)  # the latest
         self.engine = Engine(replace(self.header.settings, **changes), model)
+        self._judge = PrivateJudge(self.engine) if self.header.judged else None
+        if self._judge:
+            self.engine.summarise()
         self.ends: list[JobEnd] = []  # so far
         self.ancestors: dict[int, list[int]] = {}  # by pid, of the processes that scans have seen
         self._privileged = privileged
@@ -39,6 +43,8 @@ class Replay:
             elif isinstance(record, Scan):
                 self.ancestors |= {one.pid: one.ancestors for one in record.suspects if one.ancestors}
             outputs = self.engine.feed(record)
+            if self._judge:
+                outputs = self._judge.take(record, outputs)
             self.ends += [output for output in outputs if isinstance(output, JobEnd)]
             yield from ((self.clock.unix_ns * 1e-9, output) for output in outputs if isinstance(output, Alert))
 

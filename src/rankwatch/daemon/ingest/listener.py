@@ -43,7 +43,8 @@ log = structlog.get_logger()
 
 
 class Listener:
-    def __init__(self, path: Path, cpu_budget: Callable[[], float], boundary: Boundary) -> None:
+    def __init__(self, place: Path | socket.socket, cpu_budget: Callable[[], float], boundary: Boundary) -> None:
+        """A socket that is given listens already, has no file, and is for our own user alone."""
         self.arrivals: deque[Peer] = deque()
         self.refusals: deque[Received] = deque(maxlen=_MAX_UNCOUNTED_REFUSALS)
         self.connections = Shares()
@@ -52,13 +53,18 @@ class Listener:
         self._cpu_budget, self._boundary = cpu_budget, boundary
         self._file_problem: str | None = None
         self._accept_problem: str | None = None
-        self._file = SocketFile(path)
-        self._blocklist = Blocklist(self._file)
-        with ExitStack() as undo:
-            undo.callback(self._file.close)
-            listening = self._file.claim()
-            assert listening
-            undo.pop_all()
+        self._file: SocketFile | None = None
+        self._blocklist: Blocklist | None = None
+        if isinstance(place, Path):
+            self._file = SocketFile(place)
+            self._blocklist = Blocklist(self._file)
+            with ExitStack() as undo:
+                undo.callback(self._file.close)
+                listening = self._file.claim()
+                assert listening
+                undo.pop_all()
+        else:
+            (listening := place).setblocking(False)
         self._socket = listening
         self.news = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)  # written after arrivals and refusals
         self._wake_up = os.eventfd(0)
@@ -74,7 +80,8 @@ class Listener:
         self._closing.set()
         os.eventfd_write(self._wake_up, 1)
         self._thread.join()
-        self._file.close()
+        if self._file:
+            self._file.close()
         self._socket.close()
         for peer in self.arrivals:
             peer.socket.close()
@@ -91,8 +98,9 @@ class Listener:
                     self._accept()
                 if time.monotonic() >= check_at:
                     check_at = time.monotonic() + _CHECK_SECONDS
-                    self._blocklist.expire()
-                    self._keep_file()
+                    if self._file and self._blocklist:
+                        self._blocklist.expire()
+                        self._keep_file(self._file, self._blocklist)
                 owed = budget.pause_seconds(self._cpu_budget() / 2)
                 self._behind = owed > 0
                 pause = max(owed, _RETRY_SECONDS) if self._accept_problem else owed
@@ -112,8 +120,9 @@ class Listener:
             connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK, 0, descriptor)
             credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             pid, uid, _ = _CREDENTIALS.unpack(credentials)
-            self._blocklist.count(uid, pid, self._behind)
-            if self.connections.take(uid, 1, most):
+            if self._blocklist:
+                self._blocklist.count(uid, pid, self._behind)
+            if (self._file or uid == os.geteuid()) and self.connections.take(uid, 1, most):
                 # It fails only if the peer has left, and what it sent before can still be read.
                 _libc.send(descriptor, HANDSHAKE, len(HANDSHAKE), _SEND_FLAGS)
                 self.arrivals.append(Peer(connection, uid, pid))
@@ -131,14 +140,16 @@ class Listener:
     def _explain(self, failure: int) -> str | None:
         if failure in (errno.EAGAIN, errno.ECONNABORTED):
             return None
-        return f"cannot accept a connection on {self._file.path}: {os.strerror(failure)}"
+        return (
+            f"cannot accept a connection on {self._file.path if self._file else 'its socket'}: {os.strerror(failure)}"
+        )
 
-    def _keep_file(self) -> None:
-        if self._file.is_ours() and self._file.is_locked():
+    def _keep_file(self, file: SocketFile, blocklist: Blocklist) -> None:
+        if file.is_ours() and file.is_locked():
             self._file_problem = None
             return
         try:
-            listening = self._file.claim()
+            listening = file.claim()
         except RankwatchError as error:
             known, self._file_problem = self._file_problem, str(error)
             if self._file_problem != known:
@@ -148,7 +159,7 @@ class Listener:
             self._accept()  # those who still wait at the old one
             self._socket.close()
             self._socket = listening
-            self._blocklist.apply()
+            blocklist.apply()
         self._file_problem = None
         self.rebinds += 1
-        log.warning("socket_restored", path=str(self._file.path))
+        log.warning("socket_restored", path=str(file.path))

@@ -1,6 +1,7 @@
 """Reads the senders' connections in the main loop: users take turns, and so do the connections of each."""
 
 import select
+import socket
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -21,11 +22,14 @@ _NEW_DATA = select.EPOLLIN | select.EPOLLRDHUP | select.EPOLLET
 
 class Ingest:
     def __init__(
-        self, path: Path, cpu_budget: Callable[[], float] = lambda: 1.0, boundary: Boundary | None = None
+        self,
+        place: Path | socket.socket,
+        cpu_budget: Callable[[], float] = lambda: 1.0,
+        boundary: Boundary | None = None,
     ) -> None:
         self.busy = False  # whether the last drain showed a sender that fills its batches
         self._cpu_budget = cpu_budget
-        self._listener = Listener(path, cpu_budget, boundary or Boundary())
+        self._listener = Listener(place, cpu_budget, boundary or Boundary())
         self._epoll = select.epoll()
         self._epoll.register(self._listener.news, _NEW_DATA)
         self._peers: dict[int, Peer] = {}  # by descriptor

@@ -1,5 +1,6 @@
 """What only Prometheus can judge, by comparing the nodes of a job: who waits, and how long the same code takes."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from rankwatch.detect.engine import Engine
 from rankwatch.detect.signals.intake import Signals
 from rankwatch.detect.state.jobs import Job
+from rankwatch.records.summary import Activity
 
 MAX_JOBS, MAX_REGIONS_A_JOB = 8, 8
 
@@ -37,19 +39,37 @@ class JobMetrics:
         regions = GaugeMetricFamily(
             "rankwatch_region_seconds", "CPU time of one pass through a code region.", labels=[*_LABELS, "region"]
         )
+        ranks = GaugeMetricFamily(
+            "rankwatch_launch_ranks_share",
+            "Of a launch's ranks, those on this node that are still: waiting, stopped, elsewhere or left.",
+            labels=["launch", "state"],
+        )
+        info = GaugeMetricFamily("rankwatch_launch_info", "On the node of its rank 0.", labels=["launch", *_LABELS])
         for labels, job in self._partial_jobs().items():
+            for state, count in _still_ranks(job).items():
+                ranks.add_metric([job.launch, state], count / job.size)
+            if any(rank.rank == 0 for rank in job.ranks.values()):
+                info.add_metric([job.launch, *labels], 1)
             share.add_metric(labels, len(job.ranks) / job.size)
             still.add_metric(labels, job.still)
             waiting.add_metric(labels, job.waiting)
             for region, seconds in longest_regions(job, self._engine.signals).items():
                 regions.add_metric([*labels, region], seconds)
-        self._families = [share, still, waiting, regions]
+        self._families = [share, still, waiting, ranks, info, regions]
 
     def _partial_jobs(self) -> dict[tuple[str, str], Job]:
         """Those with the most ranks here, and of equals the oldest."""
         partial = [job for job in self._engine.jobs.values() if len(job.ranks) < job.size]
         chosen = sorted(partial, key=lambda job: -len(job.ranks))[:MAX_JOBS]
-        return {(job.job_id, job.step or ""): job for job in reversed(chosen)}
+        launches = {job.launch: job for job in reversed(chosen)}.values()  # a user can give two jobs one name
+        return {(job.job_id, job.step or ""): job for job in launches}
+
+
+def _still_ranks(job: Job) -> dict[str, int]:
+    activities = Counter(stand.activity for stand in job.stands.values()) if job.still else Counter()
+    left = activities[Activity.FINALIZED] + activities[Activity.DIED]
+    states = {"waiting": job.waiting_ranks, "stopped": activities[Activity.STOPPED], "left": left}
+    return states | {"elsewhere": activities[Activity.AWAY]}
 
 
 def longest_regions(job: Job, signals: Signals) -> dict[str, float]:

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from rankwatch.daemon.publishing.publisher import Publisher
 from rankwatch.daemon.settings.config import Config
+from rankwatch.daemon.sinks.judge import node_keys
 from rankwatch.daemon.users import policy_of
 from rankwatch.records import defaults
 from rankwatch.records.errors import RankwatchError
@@ -37,6 +38,8 @@ def check(config: Config) -> Iterator[str]:
         if folder := getattr(config, key):
             yield from _check_site_folder(key, Path(folder).absolute(), os.R_OK if key == "ipm_folder" else os.W_OK)
     yield from _check_addresses(config)
+    if config.judge:
+        node_keys(config)
     notes: list[str] = []
     _load("model", config.model, partial(load_model, method=config.method), notes.append)
     codes = _load("code_model", config.code_model, CODE_MODELS.load, notes.append)

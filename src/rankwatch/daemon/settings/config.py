@@ -26,6 +26,8 @@ PATH_KEYS = (
     "helper_socket",
     "curve_key",
     "curve_clients",
+    "judge_key",
+    "node_key",
 )
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
@@ -52,6 +54,9 @@ class Config(DetectionSettings, frozen=True, kw_only=True, forbid_unknown_fields
     helper_socket: _Text = defaults.HELPER_SOCKET
     curve_key: _Text | None = None
     curve_clients: _Text | None = None
+    judge: _Text | None = None
+    judge_key: _Text | None = None
+    node_key: _Text | None = None
 
     def __post_init__(self) -> None:
         if self.version != CONFIG_VERSION:
@@ -61,6 +66,10 @@ class Config(DetectionSettings, frozen=True, kw_only=True, forbid_unknown_fields
         self.metrics_address()
         if self.curve_clients and not self.curve_key:
             raise ValueError("`curve_clients` needs `curve_key`, which `rankwatch keys` makes")
+        if self.judge and not re.fullmatch(r"tcp://.+:\d+", self.judge):
+            raise ValueError(f"`judge` is {self.judge!r}; write an endpoint, as in tcp://admin1:9757")
+        if self.judge and not (self.judge_key and self.node_key):
+            raise ValueError("`judge` needs `judge_key` and `node_key`, which `rankwatch keys` makes")
         for key in self.__struct_fields__:
             if isinstance(value := getattr(self, key), str) and "\0" in value:
                 raise ValueError(f"`{key}` holds a NUL character")

@@ -16,7 +16,7 @@ LOCK_NAME = "daemon.lock"
 class StateFolder:
     """Only a daemon can hold a write lock on the lock file. One that anyone else owns or has locked is replaced."""
 
-    def __init__(self, path: Path, repairs: Repairs) -> None:
+    def __init__(self, path: Path, repairs: Repairs, private: bool = False) -> None:
         """Refuses a folder that another daemon has. One that cannot be written only costs what is stored there."""
         self.path = path.absolute()
         self._repairs = repairs
@@ -25,6 +25,8 @@ class StateFolder:
         self._mutex = threading.Lock()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            if private:
+                self.path.chmod(0o700)
         except OSError as error:
             raise RankwatchError(f"cannot make the folder {path}: {error.strerror}; choose another --state") from None
         self._mode = stat.S_IMODE(self.path.stat().st_mode)

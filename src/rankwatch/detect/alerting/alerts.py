@@ -3,19 +3,31 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Protocol
 
 from rankwatch.detect.alerting.merging import OWN_CAUSES, Fault
 from rankwatch.detect.alerting.severity import severity_of
-from rankwatch.detect.state.jobs import Job
 from rankwatch.records.alert import Alert, Culprit
 from rankwatch.records.finding import Finding
-from rankwatch.records.kinds import Cause
+from rankwatch.records.kinds import Cause, FaultType
 from rankwatch.records.settings import DetectionSettings
 
 TypeOf = Callable[[dict[str, float]], tuple[str, float]]
 
 _NEWS_FACTOR = 2.0
 _GREAT_SLOWDOWN = 3.0  # is news once for each rank, and a lesser one once for the job
+
+
+class Job(Protocol):
+    """A node's part of a job, or the whole of it."""
+
+    uid: int
+    run: str
+    job_id: str
+    step: str | None
+    account: str | None
+    faults: int
+    lost_seconds: float
 
 
 def alert_of(job: Job, host: str) -> Callable[..., Alert]:
@@ -65,7 +77,8 @@ class JobAlerts:
 
     def _report(self, finding: Finding, clock_offset: float) -> bool:
         fault = next((fault for fault in self._faults if fault.takes(finding)), None)
-        if finding.cause in OWN_CAUSES and not self._note_own_doing(finding) and not fault:
+        told_once = finding.cause in OWN_CAUSES and finding.kind.rule.type is not FaultType.HANG
+        if told_once and not self._note_own_doing(finding) and not fault:
             return False
         if not fault:
             fault = Fault(alert_id(self.settings.host, self._job, *finding.key), finding.start, clock_offset, finding)
@@ -100,7 +113,7 @@ class JobAlerts:
         one_core = len(fault.cpus | {finding.cpu for finding in fault.growing}) == 1
         by_rule = lead.kind.rule.type
         fault_type, confidence = (by_rule, 1.0) if by_rule else self._type_of(dict(lead.culprit_features))
-        return alert_of(self._job, self.settings.host)(
+        return alert_of(self._job, lead.hosts[0] if lead.hosts else self.settings.host)(
             id=fault.id,
             state=state,
             type=fault_type,
@@ -109,7 +122,7 @@ class JobAlerts:
             confidence=round(confidence, 2),
             rank=lead.victims[0].rank if alone else None,
             ranks=sorted(fault.ranks),
-            pid=lead.victims[0].pid if alone else None,
+            pid=lead.victims[0].pid or None if alone else None,
             cpu=lead.cpu if alone or one_core else None,
             start=round(fault.start + fault.clock_offset, 3),
             end=round(fault.end + fault.clock_offset, 3) if state == "closed" else None,

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from rankwatch.records.alert import Evidence, Region
+from rankwatch.records.alert import MAX_REGIONS, Evidence, Region
 from rankwatch.records.finding import Finding
 from rankwatch.records.kinds import Cause, FaultType, Kind, Merge, Severity
 from rankwatch.records.reasons import ADVICE
 
-MAX_REGIONS = 12
 OWN_CAUSES = (Cause.OWN_JOB, Cause.QUOTA, Cause.IO)
 
 _TOGETHER_SECONDS = 1.0
+_NOWHERE = {"module": "?", "offset": 0, "path": None, "source": None, "detail": None}
 
 
 @dataclass(slots=True, eq=False)
@@ -43,6 +43,8 @@ class Fault:
         lead, later = self.lead, finding.start - self.start
         if (finding.kind.rule.type is FaultType.SLOW) != (lead.kind.rule.type is FaultType.SLOW):
             return False
+        if Merge.NEVER in (finding.kind.rule.merge, lead.kind.rule.merge):
+            return False
         if finding.cause in OWN_CAUSES or self.cause in OWN_CAUSES:
             if finding.cause != self.cause:
                 return False
@@ -68,6 +70,8 @@ class Fault:
 
     def absorb(self) -> None:
         for finding in self.growing:
+            if finding.kind.rule.merge is Merge.NEVER:  # it is all of the fault, and may have changed its mind
+                self.ranks.clear()
             self.ranks.update(victim.rank for victim in finding.victims)
             self.crowded |= finding.kind is Kind.CROWDED
             self.start, self.end = min(self.start, finding.start), max(self.end, finding.end)
@@ -82,7 +86,7 @@ class Fault:
         share = lead.lost_seconds / len(lead.victims) / max(lead.end - lead.start, 1e-9)
         regions = _grouped(lead.regions)
         if len(regions) > MAX_REGIONS:
-            regions = _grouped(msgspec.structs.replace(region, module="?", offset=0, path=None) for region in regions)
+            regions = _grouped(msgspec.structs.replace(region, **_NOWHERE) for region in regions)
         return Evidence(
             finding=Kind.CROWDED if self.crowded else lead.kind,
             share=round(min(share, 1.0), 2),
@@ -90,6 +94,9 @@ class Fault:
             reason=lead.reason,
             measurements={name: float(f"{value:.3g}") for name, value in lead.measurements.items()},
             advice=lead.reason and (ADVICE.get(lead.reason) or lead.kind.rule.advice),
+            verdict=lead.verdict,
+            others=list(lead.others[:MAX_REGIONS]),
+            hosts=list(lead.hosts),
         )
 
     def _lead_by(self, finding: Finding) -> None:
@@ -103,7 +110,7 @@ def _grouped(regions: Iterable[Region]) -> list[Region]:
     """The rarest first, since the odd rank out is the likeliest cause."""
     groups = defaultdict(list)
     for region in regions:
-        groups[region.where, region.call, region.module, region.offset].append(region)
+        groups[region.where, region.call, region.module, region.offset, region.source, region.detail].append(region)
     joined = [
         msgspec.structs.replace(group[0], ranks=sorted(rank for one in group for rank in one.ranks))
         for group in groups.values()

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from rankwatch.detect.alerting.merging import Fault
 from rankwatch.records.inputs import Suspect
 from rankwatch.records.kinds import Cause, Paging, Severity
+from rankwatch.records.reasons import ENDLESS
 from rankwatch.records.settings import DetectionSettings
 
 _COMM_LENGTH = 15  # the kernel keeps no more of a name
@@ -23,8 +24,11 @@ def _pages(fault: Fault, settings: DetectionSettings) -> bool:
             return costly and fault.cause is Cause.EXTERNAL and not (culprit and _is_ignored(culprit, settings))
         case Paging.WHEN_LASTING:
             return costly and seconds >= settings.slow_page_seconds
+        case Paging.WHEN_LOCATED:
+            located = fault.cause in (Cause.NODE, Cause.NETWORK) and len(fault.lead.hosts) == 1
+            return costly and located and seconds >= settings.slow_page_seconds
         case Paging.WHEN_HUNG:
-            return seconds >= settings.hang_page_seconds
+            return fault.lead.reason in ENDLESS or seconds >= settings.hang_page_seconds
         case Paging.NEVER:
             return False
 

@@ -78,7 +78,7 @@ class Scans:
             self._suspects = {one.latest.tid: one for one in outside_first[:_MAX_SUSPECTS]}
 
     def attribute(self, lost_share: float, asleep_share: float) -> Attribution | None:
-        """None if nothing on this node took the core: it stood idle, or a hypervisor had it."""
+        """None if nothing on this node took the core: it stood idle, or a hypervisor or our starting helper had it."""
         if not self._scanned:
             return Attribution(Cause.UNKNOWN)
         enough = _EXPLAINS * lost_share * self._scanned
@@ -92,7 +92,7 @@ class Scans:
         own_io = outside and outside[0].latest.kernel and asleep_share >= _BLOCKED_SHARE
         for cause, group in ((Cause.IO if own_io else Cause.EXTERNAL, outside), (Cause.OWN_JOB, inside)):
             if group and sum(one.run_seconds for one in group) >= enough:
-                return Attribution(cause, group[0])
+                return None if group[0].latest.kin == "helper" else Attribution(cause, group[0])
         return None if self._unused >= enough else Attribution(Cause.UNKNOWN)
 
     def _busiest_first(self) -> list[SuspectTotals]:

@@ -1,42 +1,31 @@
-"""Tells, when none of a job's ranks gets on, whether it hangs and on whom."""
+"""Tells, when none of a job's ranks on this node gets on, where they stand and whether the job hangs."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from rankwatch.detect.clustering import ENDED, INTERVAL, add_label, clear, close
 from rankwatch.detect.finder import NOTHING, Finder, NodeView
 from rankwatch.detect.state.jobs import Job, Rank
-from rankwatch.records.finding import Finding, Requests, Victim
-from rankwatch.records.inputs import STARVED, Position
-from rankwatch.records.kinds import Kind
+from rankwatch.hangs.tracker import RULE, HangTracker
+from rankwatch.records.finding import Finding, Requests
+from rankwatch.records.inputs import STARVED
+from rankwatch.records.summary import Activity
 
-
-@dataclass(frozen=True, slots=True)
-class HangRule:
-    look_after_seconds: float = 2.0  # without a move; reading the beacons of every job all the time would cost too much
-    min_seconds: float = 5.0  # longer than a step of most codes
-    min_steps: float = 5.0  # times the job's longest recent step, for the codes whose steps are longer
-    polling_seconds: float = 2.5  # a rank that polled so lately is waiting; positions are read once a second
+_LATE_STAMP_NS = 1_000_000_000  # a batch can show a move that the beacon had shown already
+_IN_MPI = (Activity.WAITING, Activity.POLLING, Activity.FINALIZING)
 
 
 @dataclass(slots=True)
 class _Stillness:
     """Of one job's ranks on this node."""
 
-    since_ns: int = 0
     ranks: int = 0
     excused_until_ns: int = 0
-    hang: Finding | None = None
-    interval: Any = field(default_factory=lambda: np.zeros(1, INTERVAL)[0])
+    run_ns: dict[int, int] = field(default_factory=dict)  # by slot, at the look before
+    tracker: HangTracker = field(default_factory=HangTracker)
 
 
 class Hang(Finder):
-    """It also keeps each job's `still` and `waiting`, by which Prometheus finds a hang across nodes."""
-
-    rule = HangRule()
+    """It also keeps each job's `standstill`, by which the judge or Prometheus finds a hang across nodes."""
 
     def __init__(self, node: NodeView) -> None:
         super().__init__(node)
@@ -46,80 +35,61 @@ class Hang(Finder):
         for pid in self.node.positions:
             for thread in self.node.threads.of_process(pid)[:1]:
                 self._jobs.setdefault(thread.job, _Stillness())
-        self._jobs = {job: own for job, own in self._jobs.items() if job.slots or job.still}
-        return [job for job in self._jobs if job.still or self.node.positions]
+        self._jobs = {job: own for job, own in self._jobs.items() if job.slots or job.still_since_ns}
+        return [job for job in self._jobs if job.still_since_ns or self.node.positions]
 
-    def findings(self, job: Job) -> Iterator[Finding]:
-        own, node = self._jobs[job], self.node
+    def findings(self, job: Job) -> list[Finding]:
+        own, node, ended = self._jobs[job], self.node, []
         ranks = [rank for rank in job.ranks.values() if not rank.left]
-        if job.slots and ranks and all(rank.pid in node.positions for rank in ranks):
-            self._look(job, own, [(rank, node.positions[rank.pid]) for rank in ranks])
-        if node.stopping or len(ranks) != own.ranks or not job.slots or self._moved_ns(job) > own.since_ns:
-            job.still = job.waiting = False
-        if not (hang := own.hang):
-            return
-        if job.still:
-            add_label(own.interval, hang.end, node.tick.now_ns * 1e-9, 0.0)
-            own.interval["confirmed"], end = True, float(own.interval["end"])
-            own.hang = replace(hang, end=end, lost_seconds=(end - hang.start) * len(hang.victims))
-            yield own.hang
-            return
-        close(own.interval)
-        if own.interval["state"] == ENDED:
-            yield replace(hang, ended=True)
-        clear(own.interval)
-        own.hang = None
+        seen = bool(job.slots and ranks) and all(rank.pid in node.positions for rank in ranks)
+        if seen and all(node.positions[rank.pid].stopped for rank in ranks) and len(job.ranks) >= job.size:
+            own.excused_until_ns = node.tick_before.now_ns  # a suspended job does not hang
+        broken = node.stopping or not job.slots or len(ranks) < own.ranks
+        if broken:  # those who waited for a rank that has now gone are not to be blamed for all that time
+            own.excused_until_ns = node.tick.now_ns
+        own.ranks, moved_ns = len(ranks), self._moved_ns(job, ranks if seen else [])
+        job.moved_ns = max(job.moved_ns, moved_ns)
+        if job.still_since_ns and (broken or max(moved_ns, own.excused_until_ns) > job.still_since_ns):
+            died = any(rank.exited for rank in job.ranks.values())
+            ended = own.tracker.end(moved_on=not died and moved_ns > job.still_since_ns + _LATE_STAMP_NS)
+            job.still_since_ns, job.stands, job.still, job.waiting_ranks = 0, {}, False, 0
+        if seen and not broken:
+            self._look(job, own, ranks, max(moved_ns, own.excused_until_ns))
+        return ended + own.tracker.going_on(node.tick.now_ns * 1e-9)
 
     def wants(self) -> Requests:
-        threads, moved_before_ns = self.node.threads, self.node.tick.now_ns - int(self.rule.look_after_seconds * 1e9)
+        threads, moved_before_ns = self.node.threads, self.node.tick.now_ns - int(RULE.look_after_seconds * 1e9)
         serials = threads.table.rows["job"]
         moving = set(serials[self.node.signals.progress.rows["moved_ns"] > moved_before_ns].tolist())
         if not (still := set(serials.tolist()) - moving - {0}):
             return NOTHING
         jobs = {thread.job: None for thread in threads.by_slot.values() if thread.job.serial in still}
         ranks = (rank for job in jobs for rank in job.ranks.values())
-        return Requests(beacons=[(rank.pid, rank.beacon) for rank in ranks if rank.beacon >= 0])
+        return Requests(beacons=[(rank.pid, rank.beacon) for rank in ranks if rank.beacon >= 0 and not rank.left])
 
-    def _look(self, job: Job, own: _Stillness, seen: list[tuple[Rank, Position]]) -> None:
-        signals, now_ns = self.node.signals, self.node.tick_before.now_ns
-        job.still = job.waiting = False
-        # A suspended job does not hang, and a rank that is kept from its core has another alert.
-        starved = (signals.waits.rows["flags"][job.slots] & STARVED).any()
-        if all(position.stopped for _, position in seen) or (starved and not own.hang):
-            own.excused_until_ns = now_ns
+    def _look(self, job: Job, own: _Stillness, ranks: list[Rank], since_ns: int) -> None:
+        now_ns, starved = self.node.tick_before.now_ns, self._starved(job, own)
+        if starved and not own.tracker.finding:
+            own.excused_until_ns = since_ns = now_ns
+        if now_ns - since_ns < 1e9:
+            job.still_since_ns, job.stands = 0, {}
             return
-        moved_ns = max(self._moved_ns(job), own.excused_until_ns, *(min(at.moved_ns, now_ns) for _, at in seen))
-        step_seconds = signals.progress.rows["step_seconds"][job.slots].max()
-        if (now_ns - moved_ns) * 1e-9 < max(self.rule.min_seconds, self.rule.min_steps * step_seconds):
-            return
-        stuck = [(rank, position) for rank, position in seen if not self._is_waiting(position, now_ns)]
-        job.still, job.waiting, own.since_ns, own.ranks = True, not stuck, moved_ns, len(seen)
-        if own.hang:
-            return
-        if stuck and 2 * len(stuck) <= len(seen):  # else the few wait for the many, as a master does for its workers
-            own.hang = _hang(Kind.STUCK, stuck, moved_ns)
-        elif not stuck and len(job.ranks) >= job.size:
-            own.hang = _hang(Kind.DEADLOCK, seen, moved_ns)
+        stands = (rank.stand(now_ns, RULE.polling_seconds, rank.pid in starved) for rank in job.ranks.values())
+        job.still_since_ns = since_ns
+        job.stands = {stand.rank: stand for stand in sorted(stands, key=lambda stand: -stand.activity)}
+        repeated = float(self.node.signals.progress.rows["repeated_seconds"][job.slots].max())
+        job.still = (now_ns - since_ns) * 1e-9 >= RULE.patience_seconds(repeated)
+        job.waiting_ranks = sum(stand.activity in _IN_MPI for stand in job.stands.values()) if job.still else 0
+        own.tracker.look(job.stands, job.size, since_ns * 1e-9, now_ns * 1e-9, repeated)
 
-    def _moved_ns(self, job: Job) -> int:
-        return int(self.node.signals.progress.rows["moved_ns"][job.slots].max())
+    def _starved(self, job: Job, own: _Stillness) -> set[int]:
+        """The pids that have not run at all since the look before. On a busy node, any may miss a single tick."""
+        waits, before = self.node.signals.waits.rows, own.run_ns
+        own.run_ns = {slot: int(waits[slot]["run_ns"]) for slot in job.slots if waits[slot]["flags"] & STARVED}
+        slots = (slot for slot, run_ns in own.run_ns.items() if before.get(slot) == run_ns)
+        return {self.node.threads.by_slot[slot].rank.pid for slot in slots}
 
-    def _is_waiting(self, at: Position, now_ns: int) -> bool:
-        return not at.stopped and (at.inside or now_ns - at.polled_ns < self.rule.polling_seconds * 1e9)
-
-
-def _hang(kind: Kind, seen: list[tuple[Rank, Position]], start_ns: int) -> Finding:
-    return Finding(
-        kind=kind,
-        key=(kind.value, start_ns),
-        victims=tuple(Victim(rank.rank, rank.pid, rank.pid) for rank, _ in seen),
-        start=start_ns * 1e-9,
-        end=start_ns * 1e-9,
-        lost_seconds=0.0,
-        regions=tuple(
-            rank.region(
-                "in" if at.inside or at.polled_ns > at.moved_ns else "after", at.thread, at.call, at.module, at.offset
-            )
-            for rank, at in seen
-        ),
-    )
+    def _moved_ns(self, job: Job, seen: list[Rank]) -> int:
+        now_ns = self.node.tick_before.now_ns
+        by_beacons = (min(self.node.positions[rank.pid].moved_ns, now_ns) for rank in seen)
+        return max([int(self.node.signals.progress.rows["moved_ns"][job.slots].max(initial=0)), *by_beacons])

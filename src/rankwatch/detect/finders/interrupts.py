@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from rankwatch.detect.clustering import NONE, OPEN, add_label, expire
 from rankwatch.detect.finder import NOTHING, IntervalTracker, NodeView
 from rankwatch.detect.kernels import for_kernels, kernel
+from rankwatch.detect.signals.progress import due_by
 from rankwatch.detect.signals.speed import CLOSER_SPIN_SECONDS, unexplained_ratio
 from rankwatch.detect.state.threads import Thread
 from rankwatch.records.finding import Finding, Requests
@@ -137,7 +138,7 @@ def _label_threads(
             _suspect(timing, speed, looks, interval, rule, until)
             _label(timing, speed, looks, interval, rule, until)
             _ask(looks, interval, rule)
-        expire(interval, max(until, now - 2 - 5 * progress[slot]["step_seconds"]), rule.max_gap_seconds)
+        expire(interval, max(until, due_by(progress[slot], now)), rule.max_gap_seconds)
 
 
 @kernel()

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from rankwatch.detect.clustering import INTERVAL, NONE, OPEN, add_label, clear, close, expire
 from rankwatch.detect.finder import NOTHING, IntervalTracker, NodeView
 from rankwatch.detect.kernels import for_kernels, kernel
+from rankwatch.detect.signals.progress import due_by
 from rankwatch.detect.signals.speed import CYCLE_TIME, OBSERVABLES, PAGE_FAULTS, unexplained_ratio
 from rankwatch.detect.state.threads import Thread
 from rankwatch.records.finding import Finding, Requests
@@ -182,7 +183,7 @@ def _label_threads(
                     _join(own, intervals[slot], lost)
                     suspected[slot] = own["labels"] > 1
                 suspected[slot] |= 5 <= speed["seen"][UNITS] <= 15 and apart[1] >= rule.apart_ratio
-            silent_until = max(until, now - 2 - 5 * progress[slot]["step_seconds"])
+            silent_until = max(until, due_by(progress[slot], now))
             suspected[slot] |= _expire(by_observable[slot], intervals[slot], rule, silent_until)
         first = last
     return suspected

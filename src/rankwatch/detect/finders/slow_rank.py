@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from rankwatch.detect.clustering import NONE, OPEN, add_label, clear, close, expire
 from rankwatch.detect.finder import IntervalTracker, NodeView
 from rankwatch.detect.kernels import for_kernels, kernel
+from rankwatch.detect.signals.progress import due_by
 from rankwatch.detect.signals.speed import PAGE_FAULTS, core_slowdown
 from rankwatch.detect.state.threads import Thread
 from rankwatch.records.finding import Finding
@@ -155,7 +156,7 @@ def _label_jobs(
                 if interval["state"] != NONE:
                     timing["own_slowdown"] = 1.0 if accepted else slowdown
             expire(interval, until, rule.max_gap_seconds)
-            if now - until > 2 + 5 * progress[slot]["step_seconds"]:  # it has fallen silent
+            if until < due_by(progress[slot], now):  # it has fallen silent
                 close(interval)
             own["transient"] *= rule.transient_fading
             if was_tentative and interval["state"] == NONE and interval["labels"] > 1:

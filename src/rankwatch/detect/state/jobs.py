@@ -1,20 +1,26 @@
 """The runs on this node, their ranks, and their profiles."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rankwatch.detect.state.baseline import Baseline
-from rankwatch.records.alert import Region
-from rankwatch.records.inputs import Suspect
+from rankwatch.hangs.wording import grouped
+from rankwatch.records.alert import MAX_REGIONS, Region
+from rankwatch.records.inputs import Position, Suspect
 from rankwatch.records.profile import MAX_COUNT, CallTotal, JobEnd, Profile, Spread, Usage, add_calls
+from rankwatch.records.summary import Activity, Stand
 from rankwatch.records.wire import MAX_THREADS, TOTAL, Batch
 
 _LATE_RANK_NS = 300_000_000
 _THREAD_WEIGHT = 8  # against a quota of totals
 _MAX_CALLS = 512  # the shim knows fewer
+_POLL = re.compile(r"MPI_(Test\w*|Im?probe|Request_get_status|Win_test|Parrived)")
+_KERNEL_STATES = ("asleep", "blocked in state D")
 
 
 class ThreadTotals(Struct, gc=False):
@@ -44,6 +50,8 @@ class Rank:
     finalized: bool = False
     exited: bool = False
     beacon: int = -1
+    spawned_as: int | None = None  # its rank in its own world, if MPI_Comm_spawn started it
+    position: Position | None = None  # as last read
     threads: dict[int, ThreadTotals] = field(default_factory=dict)
 
     @property
@@ -72,6 +80,33 @@ class Rank:
             paths[module].decode(errors="replace") or None if module < len(paths) else None,
             [self.rank],
         )
+
+    def stand(self, now_ns: int, polling_seconds: float = 0.0, starved: bool = False) -> Stand:
+        """A rank that polled within `polling_seconds` is waiting."""
+        if not (at := self.position) or self.finalized:
+            left = Activity.FINALIZED if self.finalized else Activity.DIED
+            return Stand(self.rank, self.pid, left if self.left else Activity.UNHEARD, None, at.traffic if at else None)
+        polling = now_ns - at.polled_ns < polling_seconds * 1e9
+        if self.exited or at.stopped or starved:
+            activity = Activity.DIED if self.exited else Activity.STOPPED if at.stopped else Activity.STARVED
+        elif at.inside and at.call == "MPI_Finalize":
+            activity = Activity.FINALIZING
+        elif at.inside and not _POLL.fullmatch(at.call):
+            activity = Activity.WAITING
+        else:
+            activity = Activity.POLLING if polling or at.inside else Activity.AWAY
+        where = "in" if at.inside or at.polled_ns > at.moved_ns else "after"
+        details = [] if self.spawned_as is None else [f"spawned as rank {self.spawned_as} of a world of its own"]
+        if activity is Activity.AWAY and at.kernel_state:
+            where = "kernel"
+            details += [
+                _KERNEL_STATES[at.kernel_state == "D"] + (f" in {at.kernel_function}" if at.kernel_function else "")
+            ]
+        elif activity is Activity.STOPPED:
+            details += ["stopped by a signal, a debugger or the freezer"]
+        region = self.region(where, at.thread, at.call, at.module, at.offset)
+        region = replace(region, source=at.source, detail=", ".join(details) or None)
+        return Stand(self.rank, self.pid, activity, region, at.traffic)
 
     def more_totals(self, batch: Batch) -> int:
         """How many more it would hold after `update`."""
@@ -114,19 +149,35 @@ class Job:
     launcher: int | None
     warm_from_ns: int  # when its baseline becomes usable
     application: str | None  # whose model it has
+    launch: str = ""  # as `run`, but alike on all nodes
+    nodes: str = ""
+    worlds: dict[str, int] = field(default_factory=dict)  # the number of each spawned world's first rank
     baseline: Baseline = field(default_factory=Baseline)
     ranks: dict[int, Rank] = field(default_factory=dict)  # by pid
     cores: set[int] = field(default_factory=set)  # on which its threads have been
     slots: list[int] = field(default_factory=list)  # of its threads
-    still: bool = False  # none of its ranks here has got on for too long
-    waiting: bool = False  # and all of them wait inside MPI
+    moved_ns: int = 0  # when one of its ranks here last got on, as far as the hang finder has looked
+    still_since_ns: int = 0  # the same or, after an excuse, later; 0 unless that is a while ago
+    stands: dict[int, Stand] = field(default_factory=dict)  # by rank, if so
+    still: bool = False  # that is too long ago
+    waiting_ranks: int = 0  # and so many wait inside MPI
     events: int = 0
     events_dropped: int = 0
     faults: int = 0
     lost_seconds: float = 0.0
 
+    @property
+    def spans_nodes(self) -> bool:
+        return len(self.ranks) < self.size
+
+    @property
+    def waiting(self) -> bool:
+        return self.still and self.waiting_ranks >= sum(not rank.left for rank in self.ranks.values())
+
     def owns(self, suspect: Suspect) -> bool:
-        return any(pid in self.ranks or pid == self.launcher for pid in (suspect.pid, *suspect.ancestors))
+        return bool(suspect.kin) or any(
+            pid in self.ranks or pid == self.launcher for pid in (suspect.pid, *suspect.ancestors)
+        )
 
     def is_over(self, now_ns: int) -> bool:
         """One rank of a very short job can be done before another's first batch has come."""
@@ -171,4 +222,5 @@ class Job:
             events=self.events,
             events_dropped=min(self.events_dropped, MAX_COUNT),
             profile=self.profile(),
+            positions=grouped(rank.stand(rank.end_ns) for rank in ranks if not rank.finalized)[:MAX_REGIONS],
         )

@@ -4,8 +4,8 @@ from rankwatch.detect.model import Model
 from rankwatch.detect.state.jobs import Job, Rank
 from rankwatch.detect.state.quotas import MAX_CONTEXTS_A_USER, MAX_THREADS_A_USER, UserUsage
 from rankwatch.detect.state.threads import Thread, Threads
-from rankwatch.records.inputs import Received
-from rankwatch.records.wire import Batch
+from rankwatch.records.inputs import Position, Received
+from rankwatch.records.wire import Batch, Message
 
 WARM_UP_SECONDS = 3.0  # for which a job's events only build its baseline, unless the model knows the application
 
@@ -38,6 +38,8 @@ class Registry:
                 raise OverQuotaError(f"its user already has {excess} here")
             job = job or self._begin_job(received, batch, model, used)
             used.ranks, used.totals = used.ranks + (not rank), used.totals + totals
+            if not rank and message.spawned:
+                _number_spawned(job, sender, message)
             if not rank:
                 self._join(job, sender, now_ns)
         return job, sender
@@ -56,6 +58,10 @@ class Registry:
             _, rank = self._owners[pid]
             _mark_exited(rank, now_ns)
             self.threads.end(rank)
+
+    def note_position(self, position: Position) -> None:
+        if position.pid in self._owners:
+            self._owners[position.pid][1].position = position
 
     def close_ending_threads(self) -> None:
         for slot in self.threads.table.rows["ending"].nonzero()[0].tolist():
@@ -88,7 +94,9 @@ class Registry:
             step=message.step or None,
             account=message.account or None,
             program=message.program,
-            size=message.size,
+            size=0 if message.spawned else message.size,
+            launch=message.launch or (message.run if message.run.startswith("slurm-") else message.job_id),
+            nodes=message.nodes,
             # Numbers from inside a container's pid namespace mean other processes here.
             launcher=message.launcher if message.pid == received.pid and message.launcher > 1 else None,
             warm_from_ns=message.end_ns + (0 if application else int(WARM_UP_SECONDS * 1e9)),
@@ -125,3 +133,12 @@ class Registry:
 def _mark_exited(rank: Rank, now_ns: int) -> None:
     if not rank.left:
         rank.exited, rank.heard_ns, rank.end_ns = True, now_ns, max(rank.end_ns, now_ns)
+
+
+def _number_spawned(job: Job, rank: Rank, message: Message) -> None:
+    """A spawned world has a rank 0 of its own, so its ranks are numbered on from the last that the job had."""
+    first = job.worlds.get(message.spawned)
+    if first is None or any(other.rank == first + message.rank for other in job.ranks.values()):
+        first = job.worlds[message.spawned] = job.size
+        job.size = min(job.size + message.size, 2**31)
+    rank.spawned_as, rank.rank = message.rank, first + message.rank

@@ -1,0 +1,1 @@
+"""The connection between nodes and their judge. It is always encrypted, and both sides prove who they are."""

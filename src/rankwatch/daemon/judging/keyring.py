@@ -1,0 +1,44 @@
+"""Whom a site's judge knows. Its folder of keys has `judge.key_secret`, and a folder of public keys for each role."""
+
+import pwd
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from rankwatch.client.keys import read_key_pair, read_public_key
+from rankwatch.records.errors import RankwatchError
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Keyring:
+    secret_file: Path
+    secret: bytes
+    nodes: frozenset[bytes]  # may report
+    admins: frozenset[bytes]  # may ask about every job, and subscribe
+    users: dict[bytes, int]  # may ask about the jobs of that uid
+
+    @classmethod
+    def read(cls, folder: Path) -> "Keyring":
+        def keys(role: str) -> dict[bytes, str]:
+            return {read_public_key(path): path.stem for path in sorted((folder / role).glob("*.key"))}
+
+        secret = read_key_pair(secret_file := folder / "judge.key_secret")[1]
+        if not (nodes := keys("nodes")):
+            raise RankwatchError(f"cannot find a NAME.key file in {folder / 'nodes'}; put the nodes' public key there")
+        users = {key: uid for key, name in keys("users").items() if (uid := _uid_of(name)) is not None}
+        return cls(secret_file, secret, frozenset(nodes), frozenset(keys("admins")), users)
+
+    @property
+    def known(self) -> frozenset[bytes]:
+        return self.nodes | self.admins | frozenset(self.users)
+
+
+def _uid_of(name: str) -> int | None:
+    try:
+        return int(name) if name.isdecimal() else pwd.getpwnam(name).pw_uid
+    except (KeyError, ValueError):
+        log.warning("unknown_user", user=name, key="users")  # one who has left must not keep the judge down
+        return None

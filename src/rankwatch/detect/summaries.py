@@ -1,0 +1,151 @@
+"""What a node tells the judge of each job: about once a second, and no longer for many ranks than for few."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rankwatch.detect.finder import NOTHING, NodeView
+from rankwatch.detect.state.jobs import Job
+from rankwatch.records.alert import Alert
+from rankwatch.records.finding import Requests
+from rankwatch.records.inputs import Network, PeerWaits
+from rankwatch.records.profile import JobEnd
+from rankwatch.records.ranks import rank_ranges
+from rankwatch.records.summary import MAX_JOB_SIZE, Activity, Busiest, Links, NodeSummary, Stand
+from rankwatch.records.wire import CLOCK, MEMORY, UNITS
+
+_EVERY_NS = 1_000_000_000
+_REPEAT_NS = 5_000_000_000  # for stands and open alerts, in case a message was lost or the judge is new
+_ALIKE_RATIO = 0.93
+_MAX_ALIKE, _MAX_PEERS, _MAX_OPEN_IDS = 64, 32, 32
+_WAITING_SHARE = 0.1  # that every rank here must wait, before it is worth reading for whom
+
+
+@dataclass(slots=True)
+class _Told:
+    """Of one job."""
+
+    due_ns: int
+    repeat_ns: int = 0
+    stands: dict[int, Stand] = field(default_factory=dict)
+    waits: bool = False
+    waited: dict[tuple[int, int], int] = field(default_factory=dict)  # nanoseconds, by pid and peer
+    waited_at_ns: int = 0
+    peer_waits: dict[int, float] = field(default_factory=dict)
+
+
+class Summaries:
+    def __init__(self, node: NodeView) -> None:
+        self._node = node
+        self._told: dict[Job, _Told] = {}
+        self._network: Network | None = None
+
+    def take(self, record: Network | PeerWaits) -> None:
+        if isinstance(record, Network):
+            self._network = record
+            return
+        for job, told in self._told.items():
+            if told.waits:
+                self._note_waits(job, told, record)
+
+    def wants(self) -> Requests:
+        if not (spanning := [(job, told) for job, told in self._told.items() if job.spans_nodes and told.repeat_ns]):
+            return NOTHING
+        waiting = (rank for job, told in spanning if told.waits for rank in job.ranks.values())
+        return Requests(
+            network_uids=frozenset(job.uid for job, _ in spanning), peer_waits=frozenset(rank.pid for rank in waiting)
+        )
+
+    def is_due(self, job: Job) -> bool:
+        now_ns = self._node.tick.now_ns
+        told = self._told.get(job) or self._told.setdefault(job, _Told(now_ns + _EVERY_NS // 2))
+        return job.spans_nodes and now_ns >= told.due_ns
+
+    def of(self, job: Job, alerts: list[Alert], open_alerts: list[Alert], end: JobEnd | None) -> list[NodeSummary]:
+        now_ns, told = self._node.tick.now_ns, self._told.pop(job) if end else self._told[job]
+        if job.size > MAX_JOB_SIZE:
+            return []
+        repeating, told.due_ns = now_ns >= told.repeat_ns, now_ns + _EVERY_NS - 50_000_000
+        if repeating and job.spans_nodes:
+            told.repeat_ns = now_ns + _REPEAT_NS
+            alerts = alerts + [alert for alert in open_alerts[:_MAX_OPEN_IDS] if alert not in alerts]
+        stands = job.stands if job.spans_nodes else {}
+        if end and job.spans_nodes:
+            stands = {rank.rank: rank.stand(now_ns) for rank in job.ranks.values() if rank.exited} | {
+                rank.rank: Stand(rank.rank, rank.pid, Activity.FINALIZED)
+                for rank in job.ranks.values()
+                if rank.finalized
+            }
+        new_stands, told.stands = stands and (repeating or stands != told.stands), stands
+        progress = self._node.signals.progress.rows[job.slots]
+        busiest, mean_share = self._busiest(job) if job.spans_nodes else (None, 0.0)
+        told.waits = bool(busiest and busiest.share <= 1 - _WAITING_SHARE)
+        summary = NodeSummary(
+            part=job.serial,
+            launch=job.launch,
+            uid=job.uid,
+            job_id=job.job_id,
+            step=job.step,
+            account=job.account,
+            run=job.run,
+            program=job.program,
+            size=job.size,
+            ranks=rank_ranges({rank.rank for rank in job.ranks.values() if rank.rank < job.size} or {0}),
+            nodes=job.nodes,
+            busiest=busiest,
+            mean_share=mean_share,
+            step_seconds=round(float(progress["step_seconds"].max(initial=0)), 3),
+            repeated_seconds=round(float(progress["repeated_seconds"].max(initial=0)), 3),
+            peer_waits=told.peer_waits if told.waits else {},
+            links=self._links(job) if job.spans_nodes else None,
+            moved_ns=max(job.moved_ns, int(progress["moved_ns"].max(initial=0))),
+            still_since_ns=job.still_since_ns or None,
+            stands=list(stands.values()) if new_stands else None,
+            open_ids=[alert.id for alert in open_alerts],
+            alerts=alerts,
+            end=end,
+        )
+        return [summary]
+
+    def _busiest(self, job: Job) -> tuple[Busiest | None, float]:
+        """Of a rank's threads that call MPI, the busiest stands for it."""
+        signals, threads = self._node.signals, self._node.threads.by_slot
+        progress = signals.progress.rows
+        watched = [slot for slot in job.slots if progress[slot]["watched"] > 0]
+        if not watched:
+            return None, 0.0
+        shares = np.clip(progress["computed"][watched] / progress["watched"][watched], 0, 1).round(3).tolist()
+        by_rank = {threads[slot].rank.rank: (share, slot) for share, slot in sorted(zip(shares, watched, strict=True))}
+        share, slot = max(by_rank.values())
+        thread, speed = threads[slot], signals.speeds.rows[slot]
+        clock, units, memory = np.exp(speed["value"][[CLOCK, UNITS, MEMORY]]).tolist()
+        busiest = Busiest(
+            thread.rank.rank,
+            thread.rank.pid,
+            share,
+            sorted(rank for rank, (own, _) in by_rank.items() if own >= _ALIKE_RATIO * share)[:_MAX_ALIKE],
+            bool(progress[slot]["preempted"] > 0.05 * progress[slot]["watched"]),
+            (round(clock, 1), round(units, 3), round(memory / clock, 3)) if speed["seen"][CLOCK] else None,
+            signals.slowest_region(thread),
+        )
+        return busiest, round(sum(share for share, _ in by_rank.values()) / len(by_rank), 3)
+
+    def _links(self, job: Job) -> Links | None:
+        network = self._network
+        return network.by_uid.get(job.uid) if network and self._node.tick.now_ns - network.now_ns < 3e9 else None
+
+    def _note_waits(self, job: Job, told: _Told, record: PeerWaits) -> None:
+        """Peers are pooled in blocks of this node's size, which as a rule are the other nodes."""
+        here = {rank.rank for rank in job.ranks.values()}
+        waited = {(pid, peer): ns for pid, peer, ns in _rows(record, job.ranks) if peer not in here and peer < job.size}
+        span_ns, blocks = record.now_ns - told.waited_at_ns, {}
+        shares = ((min((ns - told.waited.get(key, 0)) / span_ns, 1.0), key[1]) for key, ns in waited.items())
+        if told.waited and span_ns > 0:
+            blocks = {peer // len(here): (share, peer) for share, peer in sorted(shares) if share >= 0}
+        told.peer_waits = {peer: round(share, 2) for share, peer in sorted(blocks.values())[-_MAX_PEERS:]}
+        told.waited, told.waited_at_ns = waited, record.now_ns
+
+
+def _rows(record: PeerWaits, pids: Iterable[int]) -> Iterable[tuple[int, int, int]]:
+    return ((pid, peer, ns) for pid in pids for peer, ns in record.by_pid.get(pid, {}).items())

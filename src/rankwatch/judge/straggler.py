@@ -1,0 +1,134 @@
+"""The node that the others wait for: one of its ranks spends far more of its time outside MPI than theirs do.
+
+A rank that only waits spends little time there, so it is never blamed.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from rankwatch.judge.labels import Run
+from rankwatch.judge.parts import Part
+from rankwatch.records.finding import Finding, Victim
+from rankwatch.records.kinds import Cause, Kind
+from rankwatch.records.reasons import Reason
+from rankwatch.records.summary import Busiest
+
+
+@dataclass(frozen=True, slots=True)
+class StragglerRule:
+    """A node's share is that of its busiest rank. The others' is their upper quartile, so only a few can be late."""
+
+    label_ratio: float = 1.2
+    alert_ratio: float = 1.25  # over the whole run; a rank at 80% of its speed
+    min_delay_share: float = 0.1  # of the job's time
+    min_seconds: float = 4.0  # after a node's own finders, which can name a culprit
+    min_steps: float = 10.0  # times the job's longest recent step, since uneven work moves from rank to rank
+    steady_share: float = 0.8
+    max_gap_seconds: float = 2.5  # τ
+    node_part: float = 0.6  # of the ratio's logarithm that the probes must show, if the node is to be blamed
+    own_part: float = 0.35  # and the most that they may show, if the job is
+
+
+RULE = StragglerRule()
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    part: Part
+    busiest: Busiest
+    measurements: dict[str, float]
+
+
+def label(parts: Sequence[Part], size: int) -> Label | None:
+    shares = sorted(((busy.share, index, busy) for index, part in enumerate(parts) if (busy := part.summary.busiest)))
+    if len(shares) < 2:
+        return None
+    *others, (share, index, busiest) = shares
+    usual = others[len(others) * 3 // 4][0]
+    if share < RULE.label_ratio * usual or share - usual < RULE.min_delay_share:
+        return None
+    measurements = {"share": share, "usual": usual, "preempted": float(busiest.preempted)}
+    measurements["waiting"] = (share - usual) * (size - len(busiest.alike))
+    if busiest.probes and (probes := [busy.probes for _, _, busy in others if busy.probes]):
+        for name, own, theirs in zip(
+            ("clock", "units", "memory"), busiest.probes, zip(*probes, strict=True), strict=True
+        ):
+            measurements[name] = math.log(max(own, 1e-3) / max(median(theirs), 1e-3))
+    return Label(parts[index], busiest, measurements)
+
+
+class Straggler:
+    """Of one job."""
+
+    def __init__(self) -> None:
+        self._runs: dict[Part, Run] = {}
+        self._told: tuple[Part, Finding] | None = None
+
+    def step(self, found: Label | None, now: float, seconds: float, step_seconds: float) -> list[Finding]:
+        if found:
+            run = self._runs.setdefault(found.part, Run(now - seconds, now))
+            run.add(now, seconds, found.measurements)
+            if run.sums["share"] >= RULE.alert_ratio * run.sums["usual"] and not self._told:
+                run.confirm(max(RULE.min_seconds, RULE.min_steps * step_seconds), RULE.steady_share)
+            if run.confirmed:
+                self._told = found.part, _finding(found, run)
+        gap = max(RULE.max_gap_seconds, step_seconds)
+        self._runs = {part: run for part, run in self._runs.items() if now - run.end <= gap and _may_become(run)}
+        if self._told and self._told[0] not in self._runs:
+            return self.end()
+        return [self._told[1]] if self._told else []
+
+    def end(self) -> list[Finding]:
+        told, self._told, self._runs = self._told, None, {}
+        return [replace(told[1], ended=True)] if told else []
+
+
+def cost_of(sums: dict[str, float]) -> dict[str, float]:
+    return {"delay_seconds": sums["share"] - sums["usual"], "waiting_core_seconds": sums["waiting"]}
+
+
+def _may_become(run: Run) -> bool:
+    return run.confirmed or run.end - run.start < RULE.min_seconds or run.labelled >= 0.5 * (run.end - run.start)
+
+
+def _finding(found: Label, run: Run) -> Finding:
+    busiest, cost = found.busiest, cost_of(run.sums)
+    slowdown = run.sums["share"] / max(run.sums["usual"], 0.01 * run.labelled)
+    cause, reason, probes = _cause(run, math.log(slowdown))
+    return Finding(
+        kind=Kind.STRAGGLER,
+        key=(Kind.STRAGGLER.value, run.start),
+        victims=(
+            Victim(busiest.rank, busiest.pid, busiest.pid),
+            *(Victim(r, 0, 0) for r in busiest.alike if r != busiest.rank),
+        ),
+        hosts=(found.part.host,),
+        start=run.start,
+        end=run.end,
+        lost_seconds=cost["delay_seconds"] * max(len(busiest.alike), 1),
+        cause=cause,
+        reason=reason,
+        verdict=_VERDICTS.get(cause),
+        regions=(busiest.region,) if busiest.region else (),
+        measurements={"slowdown": slowdown, **probes, **cost},
+    )
+
+
+_VERDICTS = {
+    Cause.NODE: "Its core is slower than those of the other nodes.",
+    Cause.OWN_JOB: "Its core is as fast as those of the other nodes, so it has more work.",
+}
+
+
+def _cause(run: Run, slowdown: float) -> tuple[Cause, Reason, dict[str, float]]:
+    """`slowdown` is a logarithm, as the probes' ratios to those of the other nodes are."""
+    if "clock" not in run.sums:
+        return Cause.UNKNOWN, Reason.UNKNOWN, {}
+    clock, units, memory = (run.mean(name) for name in ("clock", "units", "memory"))
+    if clock + units >= RULE.node_part * slowdown:
+        name, reason = ("clock", Reason.CLOCK) if clock > units else ("units", Reason.SHARED_CORE)
+        return Cause.NODE, reason, {f"{name}_ratio": math.exp(run.mean(name))}
+    own = max(clock + units, clock + memory) <= RULE.own_part * slowdown and run.mean("preempted") < 0.5
+    return Cause.OWN_JOB if own else Cause.UNKNOWN, Reason.UNKNOWN, {}

@@ -1,0 +1,146 @@
+"""What a node tells the judge of one job, and what the judge asks back. docs/formats.md describes it."""
+
+import zlib
+from enum import IntEnum
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from rankwatch.records.alert import Alert, Region
+from rankwatch.records.profile import JobEnd
+from rankwatch.records.traffic import Traffic
+
+SUMMARY_VERSION = 1
+MAX_REPORT_BYTES = 1 << 20
+MAX_UNPACKED_BYTES = 16 << 20
+MAX_JOB_SIZE = 1 << 22
+
+_Rank = Annotated[int, Meta(ge=0, lt=MAX_JOB_SIZE)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Amount = Annotated[float, Meta(ge=0, le=1e15)]
+_Name = Annotated[str, Meta(max_length=255)]
+_Nanoseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class MalformedReportError(ValueError):
+    """The bytes are not a report that this release can use."""
+
+
+class Activity(IntEnum):
+    WAITING = 0  # inside an MPI call
+    POLLING = 1
+    FINALIZING = 2
+    AWAY = 3  # in its own code, or in the kernel
+    STOPPED = 4
+    STARVED = 5  # kept from its core
+    FINALIZED = 6
+    DIED = 7
+    UNHEARD = 8
+
+
+class Stand(Struct, frozen=True, array_like=True):
+    """Where one rank of a still job is."""
+
+    rank: _Rank
+    pid: int
+    activity: Activity
+    region: Region | None = None
+    traffic: Traffic | None = None
+
+
+class Busiest(Struct, frozen=True, array_like=True):
+    """The node's rank that spends the most time outside MPI. Shares are of the last few seconds, or steps."""
+
+    rank: _Rank
+    pid: int
+    share: _Share
+    alike: list[_Rank]  # the node's ranks that are nearly as busy, itself too
+    preempted: bool
+    probes: tuple[_Amount, _Amount, _Amount] | None  # the clock's nanoseconds, and units and memory a clock
+    region: Region | None
+
+
+class Links(Struct, frozen=True, array_like=True):
+    """What the node's kernel says of the network. Addresses are those of other nodes."""
+
+    address: _Name | None  # the node's own, on the busiest TCP connections of the job's owner
+    port: Annotated[int, Meta(ge=0, lt=2**16)]  # on which it answers handshakes; 0 if none
+    segments_a_second: _Amount
+    retransmits: dict[_Name, tuple[_Amount, _Amount]]  # of the last few seconds, and the segments that were sent then
+    round_trip_seconds: dict[_Name, _Amount]
+    infiniband_errors: _Amount  # of the last few seconds
+
+
+class NodeSummary(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One node's part of one launch. It stands by itself, so that losing one loses little."""
+
+    part: int  # tells it from the sender's others
+    launch: _Name
+    uid: int
+    job_id: _Name
+    step: _Name | None = None
+    account: _Name | None = None
+    run: _Name
+    program: _Name
+    size: Annotated[int, Meta(ge=1, le=MAX_JOB_SIZE)]
+    ranks: list[tuple[_Rank, _Rank]]  # the first and last of each run of them
+    nodes: _Name = ""  # the launch's, as a Slurm host list
+    busiest: Busiest | None = None
+    mean_share: _Share = 0.0  # that its ranks spend outside MPI
+    step_seconds: _Amount = 0.0  # the longest that a rank has lately gone without finishing a call
+    repeated_seconds: _Amount = 0.0  # the same, if it has happened twice
+    peer_waits: dict[_Rank, _Share] = {}  # the most that a rank here waits for that rank elsewhere
+    links: Links | None = None
+    moved_ns: _Nanoseconds = 0  # when a rank last finished a call
+    still_since_ns: _Nanoseconds | None = None
+    stands: list[Stand] | None = None  # while it is still; left out if they have been sent lately
+    open_ids: list[_Name] = []
+    alerts: list[Alert] = []  # that opened, rose or closed; now and then the open ones again
+    end: JobEnd | None = None
+
+
+class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One message to the judge. Without a summary it says only that the node is there."""
+
+    version: int
+    host: _Name
+    sender: _Name  # new at each start
+    sequence: _Nanoseconds
+    now_ns: _Nanoseconds
+    unix_ns: _Nanoseconds
+    summary: NodeSummary | None = None
+
+
+class Order(Struct, frozen=True):
+    """The judge asks a node to time handshakes with others for a while."""
+
+    sender: str
+    seconds: Annotated[float, Meta(gt=0, le=60)]
+    targets: Annotated[list[tuple[_Name, Annotated[int, Meta(gt=0, lt=2**16)]]], Meta(max_length=4)]
+
+
+_decode = msgspec.msgpack.Decoder(Report).decode
+
+
+def encode_report(report: Report) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(report))
+
+
+def decode_report(payload: bytes) -> Report:
+    try:
+        unpacker = zlib.decompressobj()
+        unpacked = unpacker.decompress(payload, MAX_UNPACKED_BYTES)
+        if not unpacker.eof:
+            raise ValueError(f"it is cut short, or over {MAX_UNPACKED_BYTES >> 20} MiB")
+        report = _decode(unpacked)
+    except (zlib.error, msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise MalformedReportError(str(error)) from error
+    if report.version != SUMMARY_VERSION:
+        raise MalformedReportError(f"it has format {report.version}, and this release reads {SUMMARY_VERSION}")
+    if summary := report.summary:
+        if not summary.ranks or not all(first <= last < summary.size for first, last in summary.ranks):
+            raise MalformedReportError("its ranks are not the job's")
+        if sum(last - first for first, last in summary.ranks) > 8192:
+            raise MalformedReportError("it has more ranks than a node can")
+    return report

@@ -1,0 +1,1 @@
+"""What the kernel knows of the links to other nodes."""

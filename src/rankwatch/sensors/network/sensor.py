@@ -1,0 +1,96 @@
+"""Reads the network's counters twice a second, while a job spans nodes."""
+
+import time
+from collections import Counter, defaultdict, deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from rankwatch.records.finding import Requests
+from rankwatch.records.inputs import Network
+from rankwatch.records.summary import Links, Order
+from rankwatch.sensors.network.connections import Connection, connections
+from rankwatch.sensors.network.handshakes import Handshakes
+from rankwatch.sensors.sensor import Sensor
+
+_EVERY_NS = 500_000_000
+_KEPT = 6  # readings, so that the counts are of the last three seconds
+_MAX_LOSSY_PEERS = 8
+_INFINIBAND_ERRORS = (
+    "symbol_error",
+    "link_error_recovery",
+    "link_downed",
+    "port_rcv_errors",
+    "port_xmit_discards",
+    "local_link_integrity_errors",
+    "excessive_buffer_overrun_errors",
+)
+
+_Counts = tuple[int, dict[int, Connection], dict[Path, int]]
+
+
+class NetworkSensor(Sensor):
+    def __init__(self, sys: Path = Path("/sys")) -> None:
+        self._sys = sys
+        self._handshakes = Handshakes()
+        self._counts: deque[_Counts] = deque(maxlen=_KEPT + 1)
+        self._reader = ThreadPoolExecutor(1, "network")  # an InfiniBand counter is a question to the card's firmware
+        self._reading: Future[_Counts] | None = None
+        self._asked_ns = 0
+
+    def obey(self, order: Order) -> None:
+        self._handshakes.obey(order, time.monotonic_ns())
+
+    def poll(self, now_ns: int, wanted: Requests) -> list[Network]:
+        if not wanted.network_uids:
+            self.close()
+            return []
+        self._handshakes.step(now_ns)
+        if not self._reading and now_ns - self._asked_ns >= _EVERY_NS:
+            self._asked_ns, self._reading = now_ns, self._reader.submit(self._read, wanted.network_uids)
+        if not (self._reading and self._reading.done()):
+            return []
+        reading, self._reading = self._reading, None
+        self._counts.append(reading.result())
+        return [Network(now_ns, {uid: self._links(uid) for uid in wanted.network_uids})]
+
+    def close(self) -> None:
+        self._handshakes.close()
+        self._counts.clear()
+        self._reading = None
+
+    def _read(self, uids: frozenset[int]) -> _Counts:
+        theirs: dict[int, Connection] = {}
+        with suppress(OSError):
+            theirs = {one.cookie: one for one in connections() if one.uid in uids}
+        return time.monotonic_ns(), theirs, infiniband_errors(self._sys)
+
+    def _links(self, uid: int) -> Links:
+        (start_ns, before, errors_before), (end_ns, now, errors) = self._counts[0], self._counts[-1]
+        by_address: Counter[str] = Counter()
+        by_peer: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+        for cookie, one in now.items():
+            if one.uid == uid:
+                segments, retransmits = (old.segments, old.retransmits) if (old := before.get(cookie)) else (0, 0)
+                by_address[one.address] += (sent := (one.segments - segments) % 2**32)
+                by_peer[one.peer][0] += max(one.retransmits - retransmits, 0)
+                by_peer[one.peer][1] += sent
+        lossy = sorted(by_peer, key=lambda peer: -by_peer[peer][0])[:_MAX_LOSSY_PEERS]
+        return Links(
+            address=max(by_address, key=by_address.__getitem__, default=None),
+            port=self._handshakes.listen() if by_address else 0,
+            segments_a_second=round(by_address.total() / max((end_ns - start_ns) * 1e-9, 0.1)),
+            retransmits={peer: (by_peer[peer][0], by_peer[peer][1]) for peer in lossy if by_peer[peer][0]},
+            round_trip_seconds=self._handshakes.round_trips(),
+            infiniband_errors=sum(max(count - errors_before.get(path, count), 0) for path, count in errors.items()),
+        )
+
+
+def infiniband_errors(sys: Path) -> dict[Path, int]:
+    """A counter may be missing, or read `N/A (no PMA)`."""
+    counts = {}
+    for folder in sys.glob("class/infiniband/*/ports/*/counters"):
+        for name in _INFINIBAND_ERRORS:
+            with suppress(OSError, ValueError):
+                counts[folder / name] = int((folder / name).read_text()) % 2**48
+    return counts

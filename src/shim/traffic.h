@@ -1,0 +1,47 @@
+/* What the rank has sent and received, and what it waits for: the second half of the beacon, which docs/formats.md
+ * describes. Only the thread that called MPI_Init writes it. Peers are ranks of the world. */
+#pragma once
+#include <stdint.h>
+
+enum { TRAFFIC_VERSION = 1, MAX_AWAITED = 64, REQUEST_SLOTS = 512, MAX_COMMUNICATORS = 64, CHANNEL_SLOTS = 256 };
+enum { RECENT_COLLECTIVES = 8, ANYONE = -1, ANY_TAG = -1 };
+
+enum operation_kind { NO_OPERATION, UNKNOWN_OPERATION, SENDING, RECEIVING, PROBING, COLLECTING };
+
+struct operation {
+    int32_t kind, peer;
+    int32_t tag; /* of a collective, its number on the communicator */
+    uint32_t communicator;
+};
+
+struct request {
+    uint64_t handle;
+    struct operation operation;
+};
+
+struct communicator {
+    uint64_t handle;
+    uint32_t id, size; /* the id is the same on all members, and 0 in a free row */
+    uint32_t collectives, serial;
+    uint32_t recent[RECENT_COLLECTIVES]; /* by number: the call, and 1 + the root above its 10 bits */
+};
+
+/* The messages to and from one peer, counted when they are posted. A sum is of their envelopes' hashes. */
+struct channel {
+    uint32_t peer_plus_1, sent, received, any_tags;
+    uint64_t sent_sum, received_sum, last_sent, waited_ns;
+};
+
+enum { UNCOUNTED = 1, THREADED = 2 };          /* flags: the counts may be wrong; another thread has called MPI */
+enum { AWAITS_ALL = 1, AWAITS_ANY = 2 };
+
+struct traffic {
+    uint32_t version, flags;
+    uint32_t safe_threads; /* while the process has no more, no other thread can call MPI */
+    uint32_t received_from_anyone, awaits, request_count;
+    struct operation blocking[2];
+    uint64_t awaited[MAX_AWAITED]; /* handles; 0 for a null request */
+    struct request requests[REQUEST_SLOTS];
+    struct communicator communicators[MAX_COMMUNICATORS];
+    struct channel channels[CHANNEL_SLOTS];
+};

@@ -1,0 +1,43 @@
+"""What the beacon says of a rank's messages, communicators and pending operations."""
+
+import gzip
+
+import pytest
+
+from rankwatch.hangs.matching import Unmatched, unmatched
+from rankwatch.records.traffic import WORLD, Action, Collective, Operation
+from rankwatch.sensors import procfs
+from rankwatch.sensors.beacon_layout import position_in
+from rankwatch.sensors.beacons import read_positions
+from rigs.jobs import background
+from rigs.service import FIXTURES, wait_until
+
+
+def waiting_ranks(name):
+    segments = (line.split() for line in (procfs.PROC / "sysvipc/shm").read_text().splitlines()[1:])
+    positions = read_positions((int(row[4]), int(row[1])) for row in segments).ranks
+    ours = [at for at in positions if at.call == "MPI_Waitany" and procfs.task_stat(at.pid, at.pid).comm == name]
+    return len(ours) == 2 and sorted(ours, key=lambda at: -min(at.traffic.channels))
+
+
+@pytest.mark.parametrize("source", ["pending.c", "pending.F90"])
+def test_every_message_is_counted_between_ranks_of_the_world_and_the_awaited_one_is_known(
+    mpi, build, environment, source
+):
+    name = f"{source[-1]}-{mpi.name}"
+    with background(mpi.launch(build(mpi, source, "-w", name=name), bind="none"), env=environment()):
+        first, second = (at.traffic for at in wait_until(lambda: waiting_ranks(name)))
+    (reversed_id,) = first.communicators.keys() - {WORLD}
+    assert first.communicators == second.communicators
+    assert first.communicators[reversed_id].recent == (Collective("MPI_Bcast", 1),)
+    assert (first.counted, first.alone, first.awaits_any) == (True, True, True)
+    assert (first.channels[1].sent, first.channels[1].received) == (5, 6)
+    awaited = Operation(Action.RECEIVE, 1, 4, reversed_id)
+    assert (first.operations, unmatched(1, second, 0, first)) == ((awaited,), Unmatched((awaited,), ()))
+
+
+def test_a_beacon_with_traffic_of_format_1_opens_whole():
+    traffic = position_in(gzip.decompress((FIXTURES / "beacon-traffic-1.gz").read_bytes()), 1, 1).traffic
+    (operation,) = traffic.operations
+    assert (operation.action, operation.tag, traffic.channels[operation.peer].sent) == (Action.RECEIVE, 4, 5)
+    assert [one.collectives for one in traffic.communicators.values()] == [2, 1]
