@@ -427,3 +427,29 @@ tests:
             exp_annotations:
               summary: n2 runs job 7 slower than its other nodes do
               runbook: docs/runbook.md#rankwatchslownode
+
+  - name: the judge pages for a slow link, not for a brief straggler, and misses a node
+    interval: 1m
+    input_series:
+      - series: rankwatch_judge_fault_info{instance="j", job_id="1", host="n7", type="network", finding="slow_link", severity="page"}
+        values: 1x20
+      - series: rankwatch_judge_fault_info{instance="j", job_id="2", host="n8", type="slow", finding="straggler", severity="info"}
+        values: 1x20
+      - series: rankwatch_judge_node_silent_seconds{instance="j", host="n9"}
+        values: 60+60x20
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: RankwatchWholeJob
+        exp_alerts:
+          - exp_labels: {job_id: "1", host: n7, type: network, severity: page}
+            exp_annotations:
+              summary: Job 1 waits for the link of n7
+              runbook: docs/runbook.md#rankwatchwholejob
+      - {eval_time: 5m, alertname: RankwatchJudgeMissesNode}
+      - eval_time: 12m
+        alertname: RankwatchJudgeMissesNode
+        exp_alerts:
+          - exp_labels: {instance: j, host: n9, severity: warning}
+            exp_annotations:
+              summary: The judge has not heard from n9 for 10 minutes
+              runbook: docs/runbook.md#rankwatchjudgemissesnode

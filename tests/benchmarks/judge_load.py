@@ -77,7 +77,8 @@ def main(seconds):
                         judge.metric(f"rankwatch_judge_{one}") for one in ("nodes", "reports_dropped_total")
                     )
                     print(
-                        f"{time.monotonic() - began:.0f} s: {cpu:.1f} CPU s, {memory / 2**20:.0f} MiB, {nodes:.0f} nodes, {dropped:.0f} dropped"
+                        f"{time.monotonic() - began:.0f} s: {cpu:.1f} CPU s, {memory / 2**20:.0f} MiB,",
+                        f"{nodes:.0f} nodes, {dropped:.0f} dropped",
                     )
             context.destroy()
 

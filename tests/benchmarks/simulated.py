@@ -1,4 +1,4 @@
-"""1,024 ranks on 128 hosts under SimGrid's SMPI (Debian's libsimgrid-dev), with one slow host, one slow link or neither.
+"""1,024 ranks on 128 hosts under SimGrid's SMPI (libsimgrid-dev), with one slow host, one slow link or neither.
 
 usage: python -m benchmarks.simulated FIRST_SEED TRIALS
 """

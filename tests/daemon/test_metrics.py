@@ -18,7 +18,7 @@ def scrape(metrics, name):
 
 def test_counters_are_there_at_zero_from_the_start():
     metrics = DetectionMetrics(Scene().engine)
-    assert [sample.value for sample in scrape(metrics, "rankwatch_faults_total")] == [0] * 72
+    assert [sample.value for sample in scrape(metrics, "rankwatch_faults_total")] == [0] * 98
     for name in ("events", "events_dropped", "events_shed"):
         assert [sample.value for sample in scrape(metrics, f"rankwatch_{name}_total")] == [0]
 

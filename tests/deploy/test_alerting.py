@@ -36,7 +36,7 @@ def test_each_rule_has_an_entry_in_the_runbook():
 
 def test_only_the_severity_of_a_fault_can_page():
     of_faults = {name for name, rule in ALERTS.items() if rule["labels"]["severity"] not in ("info", "warning")}
-    kinds = ("Fault", "JobHitOnSeveralNodes", "SlowRank", "Hang", "JobHangsAcrossNodes")
+    kinds = ("Fault", "JobHitOnSeveralNodes", "SlowRank", "Hang", "JobHangsAcrossNodes", "WholeJob")
     assert of_faults == {f"Rankwatch{kind}" for kind in kinds}
     for severity, receiver in {"page": "page", "warning": "notice", "info": "notice"}.items():
         labels = ["alertname=RankwatchFault", f"severity={severity}"]

@@ -122,9 +122,9 @@ def test_a_running_job_survives_a_replacement_by_rename(drive, tmp_path):
     job.finish()
 
 
-def test_a_program_with_shared_asan_starts_in_the_prologs_environment(build):
+def test_a_program_with_shared_asan_starts_with_and_without_the_prologs_environment(build):
     program = build(None, "weak_probe.c", "-fsanitize=address")
-    assert subprocess.run([program], env={"LD_PRELOAD": SHIM}, capture_output=True).returncode == 1
+    assert subprocess.run([program], env={"LD_PRELOAD": SHIM}, capture_output=True).returncode == 0
     environment = prolog_exports(RANKWATCH_SHIM=SHIM, ASAN_OPTIONS="detect_leaks=0")
     assert subprocess.check_output([program], env=environment) == b"serial\n"
 
