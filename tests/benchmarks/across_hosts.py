@@ -156,7 +156,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=75, help="of a healthy run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="a folder for the traces")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     mpi, chance = MPICH if options.mpich else OPEN_MPI, random.Random(options.seed)
 
     def tell(program, trials, job=None):

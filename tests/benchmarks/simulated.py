@@ -19,18 +19,16 @@ BANDWIDTH = 12.5e9
 
 
 def platform(folder, fault, bad, factor, onset):
-    (folder / "profile").write_text(f"{onset} {factor * (BANDWIDTH if fault == 'link' else 1)}\n")
+    for name in ("speed", "up", "down"):
+        (folder / name).write_text(f"{onset} {factor * (1 if name == 'speed' else BANDWIDTH)}\n")
     lines = ['<?xml version="1.0"?>', '<!DOCTYPE platform SYSTEM "https://simgrid.org/simgrid.dtd">']
     lines += ['<platform version="4.1"><zone id="cluster" routing="Cluster">']
     for host in range(HOSTS):
-        speed, width = (
-            f'{key}_file="profile"' * ((fault, host) == (kind, bad))
-            for kind, key in (("host", "speed"), ("link", "bandwidth"))
-        )
+        speed = 'speed_file="speed"' * ((fault, host) == ("host", bad))
         lines += [f'<host id="n{host}" speed="1Gf" core="{EACH}" {speed}/>']
-        lines += [
-            f'<link id="{way}{host}" bandwidth="{BANDWIDTH}Bps" latency="1us" {width}/>' for way in ("up", "down")
-        ]
+        for way in ("up", "down"):
+            width = f'bandwidth_file="{way}"' * ((fault, host) == ("link", bad))
+            lines += [f'<link id="{way}{host}" bandwidth="{BANDWIDTH}Bps" latency="1us" {width}/>']
         lines += [f'<host_link id="n{host}" up="up{host}" down="down{host}"/>']
     (folder / "platform.xml").write_text("\n".join([*lines, "</zone></platform>"]))
     (folder / "hosts").write_text("".join(f"n{host}\n" * EACH for host in range(HOSTS)))

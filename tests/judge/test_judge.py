@@ -81,7 +81,7 @@ def test_work_that_moves_from_rank_to_rank_and_a_master_that_waits_blame_nobody(
     cluster.ranks[0].waiting = 0.85
     for turn in range(15):
         with_more_work_on(cluster, 1 + turn % 3).run(2).ranks[1 + turn % 3].waiting = 0.4
-    assert [alert for alert in cluster.alerts if alert.evidence.finding == "straggler"] == []
+    assert cluster.alerts == []
 
 
 def slow_at(bad, **spoilt):
@@ -215,3 +215,10 @@ def test_a_damaged_report_is_refused(noise, at):
     sound = (FIXTURES / "report-1.msgpack.z").read_bytes()
     with pytest.raises(MalformedReportError):
         decode_report(sound[: at % (len(sound) - 1)] + bytes([sound[at % (len(sound) - 1)] ^ 0x10]) + noise)
+
+
+def test_a_link_that_is_slow_from_the_start_is_found_although_the_sound_ones_are_timed_first():
+    cluster = waiting_more(Cluster(4, 1))
+    cluster.links = lambda node: {"round_trip_seconds": {address_of(1): 5e-5} if node == 0 else {}}
+    cluster.run(4).links = slow_at(2, round_trip_seconds=0.2)
+    assert told(cluster.run(6)) == [("open", "n2", [2], "slow_link", "network", "info")]

@@ -34,6 +34,9 @@ class Docket:
     def open_alerts(self) -> list[Alert]:
         return [passed.alert for passed in self._passed.values()]
 
+    def has_passed(self, alert: Alert) -> bool:
+        return alert.id in self._passed
+
     def hides(self, alert: Alert) -> bool:
         return alert.id == self._handed_over
 

@@ -15,7 +15,7 @@ from rankwatch.judge.slow_link import SlowLink
 from rankwatch.records.alert import Alert
 from rankwatch.records.alert_state import AlertState
 from rankwatch.records.finding import Finding
-from rankwatch.records.kinds import FaultType, Kind
+from rankwatch.records.kinds import Cause, FaultType, Kind
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.status import RunningJob
@@ -141,9 +141,11 @@ class WholeJob:
         return next((one for one in self.own_alerts() if one.evidence and one.evidence.finding == Kind.STRAGGLER), None)
 
     def _is_ours_to_find(self, alert: Alert) -> bool:
-        """A node sees only a piece of a hang."""
-        hang = alert.evidence and alert.evidence.finding in _HANGS
-        return bool(hang) and len(self.parts) > 1 and len(self.part_of) >= self.size
+        """A node sees only a piece of a hang, and cannot tell whether anyone waits for a rank whose work has grown."""
+        finding = alert.evidence.finding if alert.evidence else None
+        more_work = finding in (Kind.SLOW, Kind.OWN_WORK) and alert.cause != Cause.NODE
+        whole = len(self.parts) > 1 and len(self.part_of) >= self.size
+        return whole and (finding in _HANGS or more_work) and not self._docket.has_passed(alert)
 
     def _find_hang(self, parts: list[Part], now: float, repeated_seconds: float) -> list[Finding]:
         live = [part for part in parts if not part.summary.end and not part.is_silent(now)]

@@ -19,7 +19,7 @@ Pair = frozenset[str]  # of hosts
 
 @dataclass(frozen=True, slots=True)
 class SlowLinkRule:
-    min_wait_share: float = 0.15  # of its time that the job's busiest rank spends in MPI
+    min_wait_share: float = 0.1  # of its time that the job's busiest rank spends in MPI
     min_lost_share: float = 0.05  # more than it did while the links were sound
     min_seconds: float = 3.0
     steady_share: float = 0.6
@@ -53,6 +53,7 @@ class SlowLink:
         self._quickest = float("inf")
         self._ordered_at = self._first_order_at = -float("inf")
         self._waits = False
+        self._sound_seconds = 0.0
 
     def step(self, parts: Sequence[Part], part_of: Mapping[int, Part], now: float, seconds: float) -> list[Finding]:
         """`parts` is empty unless all of them are moving."""
@@ -62,7 +63,8 @@ class SlowLink:
         bad, measurements = self._by_tcp(parts) if over_tcp else self._by_errors(parts, wait)
         if not over_tcp and not bad and self._waits:
             bad, measurements = _by_mutual_waits(parts, part_of)
-        lost = wait - min(self._usual_wait or 0.0, wait)
+        # Mutual waits are told from the other nodes' at the same moment, and take seconds to build up.
+        lost = measurements.get("mutual_wait_share") or wait - min(self._usual_wait or 0.0, wait)
         if self._waits and lost >= RULE.min_lost_share and _named(bad):
             self._run = self._run or Run(now - seconds, now)
             self._run.add(now, seconds, measurements | {"lost": lost})
@@ -70,7 +72,10 @@ class SlowLink:
             self._votes.update(bad)
             if self._run.confirmed and (hosts := _named(self._votes)):
                 self._told = _finding(self._run, hosts, parts, len(part_of))
-        elif parts and not bad and not self._run and (not self._waits or self._quickest < RULE.slow_round_trip_seconds):
+        timed = not over_tcp or all(part.summary.links and part.summary.links.round_trip_seconds for part in parts)
+        sound = bool(parts) and not bad and not self._run and (timed or not self._waits)
+        self._sound_seconds = self._sound_seconds + seconds if sound else 0.0
+        if self._sound_seconds >= RULE.min_seconds:  # a link that is slow from the start must not become the usual
             self._usual_wait = wait if self._usual_wait is None else 0.9 * self._usual_wait + 0.1 * wait
         if self._run and now - self._run.end > RULE.max_gap_seconds:
             return self.end()

@@ -28,7 +28,8 @@ class StragglerRule:
     steady_share: float = 0.8
     max_gap_seconds: float = 2.5  # τ
     node_part: float = 0.6  # of the ratio's logarithm that the probes must show, if the node is to be blamed
-    own_part: float = 0.35  # and the most that they may show, if the job is
+    own_part: float = 0.45  # and the most that they may show, if the job is
+    memory_ratio: float = 1.5  # the probe of memory differs by less between sound nodes
 
 
 RULE = StragglerRule()
@@ -130,5 +131,6 @@ def _cause(run: Run, slowdown: float) -> tuple[Cause, Reason, dict[str, float]]:
     if clock + units >= RULE.node_part * slowdown:
         name, reason = ("clock", Reason.CLOCK) if clock > units else ("units", Reason.SHARED_CORE)
         return Cause.NODE, reason, {f"{name}_ratio": math.exp(run.mean(name))}
-    own = max(clock + units, clock + memory) <= RULE.own_part * slowdown and run.mean("preempted") < 0.5
+    sound = clock + units <= RULE.own_part * slowdown and memory < math.log(RULE.memory_ratio)
+    own = sound and run.mean("preempted") < 0.5
     return Cause.OWN_JOB if own else Cause.UNKNOWN, Reason.UNKNOWN, {}
