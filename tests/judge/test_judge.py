@@ -222,3 +222,18 @@ def test_a_link_that_is_slow_from_the_start_is_found_although_the_sound_ones_are
     cluster.links = lambda node: {"round_trip_seconds": {address_of(1): 5e-5} if node == 0 else {}}
     cluster.run(4).links = slow_at(2, round_trip_seconds=0.2)
     assert told(cluster.run(6)) == [("open", "n2", [2], "slow_link", "network", "info")]
+
+
+def test_where_nodes_are_late_in_turns_one_must_stay_late_for_longer():
+    cluster = Cluster(6, 1)
+    for rank in range(4):
+        with_more_work_on(cluster, rank).run(2).ranks[rank].waiting = 0.4
+        cluster.run(2)
+    assert with_more_work_on(cluster, 5).run(6).alerts == []
+    assert [alert.ranks for alert in cluster.run(10).alerts] == [[5]]
+
+
+def test_a_lasting_fault_in_a_job_on_one_node_stays_open():
+    cluster = Cluster(1, 2).run(3)
+    cluster.ranks[1].lost = 0.5
+    assert [alert.state for alert in cluster.run(70).alerts] == ["open"]

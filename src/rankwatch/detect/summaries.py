@@ -29,6 +29,7 @@ class _Told:
     due_ns: int
     repeat_ns: int = 0
     stands: dict[int, Stand] = field(default_factory=dict)
+    has_open_alerts: bool = False  # which a judge would close if it heard no more
     waits: bool = False
     waited: dict[tuple[int, int], int] = field(default_factory=dict)  # nanoseconds, by pid and peer
     waited_at_ns: int = 0
@@ -60,14 +61,15 @@ class Summaries:
     def is_due(self, job: Job) -> bool:
         now_ns = self._node.tick.now_ns
         told = self._told.get(job) or self._told.setdefault(job, _Told(now_ns + _EVERY_NS // 2))
-        return job.spans_nodes and now_ns >= told.due_ns
+        return (job.spans_nodes or told.has_open_alerts) and now_ns >= told.due_ns
 
     def of(self, job: Job, alerts: list[Alert], open_alerts: list[Alert], end: JobEnd | None) -> list[NodeSummary]:
         now_ns, told = self._node.tick.now_ns, self._told.pop(job) if end else self._told[job]
         if job.size > MAX_JOB_SIZE:
             return []
         repeating, told.due_ns = now_ns >= told.repeat_ns, now_ns + _EVERY_NS - 50_000_000
-        if repeating and job.spans_nodes:
+        told.has_open_alerts = bool(open_alerts)
+        if repeating and (job.spans_nodes or open_alerts):
             told.repeat_ns = now_ns + _REPEAT_NS
             alerts = alerts + [alert for alert in open_alerts[:_MAX_OPEN_IDS] if alert not in alerts]
         stands = job.stands if job.spans_nodes else {}

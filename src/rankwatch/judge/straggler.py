@@ -25,6 +25,9 @@ class StragglerRule:
     min_delay_share: float = 0.1  # of the job's time
     min_seconds: float = 4.0  # after a node's own finders, which can name a culprit
     min_steps: float = 10.0  # times the job's longest recent step, since uneven work moves from rank to rank
+    turns: int = 3  # nodes that have lately been late for a while; work then takes turns, and one must stay late longer
+    turn_ratio: float = 3.0  # times the longest of those turns
+    turn_memory_seconds: float = 120.0
     steady_share: float = 0.8
     max_gap_seconds: float = 2.5  # τ
     node_part: float = 0.6  # of the ratio's logarithm that the probes must show, if the node is to be blamed
@@ -65,6 +68,7 @@ class Straggler:
 
     def __init__(self) -> None:
         self._runs: dict[Part, Run] = {}
+        self._turns: dict[Part, Run] = {}  # the latest of each node that came to nothing
         self._told: tuple[Part, Finding] | None = None
 
     def step(self, found: Label | None, now: float, seconds: float, step_seconds: float) -> list[Finding]:
@@ -72,11 +76,13 @@ class Straggler:
             run = self._runs.setdefault(found.part, Run(now - seconds, now))
             run.add(now, seconds, found.measurements)
             if run.sums["share"] >= RULE.alert_ratio * run.sums["usual"] and not self._told:
-                run.confirm(max(RULE.min_seconds, RULE.min_steps * step_seconds), RULE.steady_share)
+                run.confirm(self._patience(now, step_seconds), RULE.steady_share)
             if run.confirmed:
                 self._told = found.part, _finding(found, run)
         gap = max(RULE.max_gap_seconds, step_seconds)
-        self._runs = {part: run for part, run in self._runs.items() if now - run.end <= gap and _may_become(run)}
+        over = {part: run for part, run in self._runs.items() if now - run.end > gap or not _may_become(run)}
+        self._turns |= {part: run for part, run in over.items() if not run.confirmed and run.labelled > 1.5}
+        self._runs = {part: run for part, run in self._runs.items() if part not in over}
         if self._told and self._told[0] not in self._runs:
             return self.end()
         return [self._told[1]] if self._told else []
@@ -84,6 +90,11 @@ class Straggler:
     def end(self) -> list[Finding]:
         told, self._told, self._runs = self._told, None, {}
         return [replace(told[1], ended=True)] if told else []
+
+    def _patience(self, now: float, step_seconds: float) -> float:
+        turns = [run.labelled for run in self._turns.values() if now - run.end < RULE.turn_memory_seconds]
+        by_turns = RULE.turn_ratio * max(turns) if len(turns) >= RULE.turns else 0.0
+        return max(RULE.min_seconds, RULE.min_steps * step_seconds, by_turns)
 
 
 def cost_of(sums: dict[str, float]) -> dict[str, float]:

@@ -11,6 +11,7 @@ from rankwatch.daemon.judging.uplink import REPORT
 from rankwatch.daemon.watcher import Watcher
 from rankwatch.judge.private import OWN_SENDER, PrivateJudge
 from rankwatch.launch.other_nodes import Briefing
+from rankwatch.records.errors import RankwatchError
 from rankwatch.records.finding import Requests
 from rankwatch.records.inputs import Heard
 from rankwatch.records.summary import Order
@@ -33,16 +34,13 @@ class Court(Sensor):
         self._judge = PrivateJudge(watcher.engine, self._order)
         self._bench: Bench | None = None
         self.briefing: Briefing | None = None
+        self.problem: str | None = None  # why the other nodes cannot be heard
         watcher.passes = self._judge.take
         if reach.address:
-            (judge, secret), helpers = zmq.curve_keypair(), zmq.curve_keypair()
-            six = ":" in reach.address
-            self._bench = Bench("tcp://[::]:*" if six else "tcp://*:*", secret, [helpers[0]])
-            port = self._bench.endpoint.rpartition(":")[2]
-            endpoint = f"tcp://[{reach.address}]:{port}" if six else f"tcp://{reach.address}:{port}"
-            model = os.fsencode(reach.model.absolute()) if reach.model else b""
-            self.briefing = Briefing(endpoint, *helpers, judge, watcher.engine.settings, model)
-            watcher.sensors.append(self)
+            try:
+                self._listen(reach.address, reach.model, watcher)
+            except RankwatchError as error:
+                self.problem = str(error)
 
     @property
     def awaits_nodes(self) -> bool:
@@ -55,6 +53,16 @@ class Court(Sensor):
     def close(self) -> None:
         if self._bench:
             self._bench.close()
+
+    def _listen(self, address: str, model: Path | None, watcher: Watcher) -> None:
+        (judge, secret), helpers = zmq.curve_keypair(), zmq.curve_keypair()
+        six = ":" in address
+        self._bench = Bench("tcp://[::]:*" if six else "tcp://*:*", secret, [helpers[0]])
+        port = self._bench.endpoint.rpartition(":")[2]
+        endpoint = f"tcp://[{address}]:{port}" if six else f"tcp://{address}:{port}"
+        model_path = os.fsencode(model.absolute()) if model else b""
+        self.briefing = Briefing(endpoint, *helpers, judge, watcher.engine.settings, model_path)
+        watcher.sensors.append(self)
 
     def _order(self, order: Order) -> None:
         if order.sender == OWN_SENDER:

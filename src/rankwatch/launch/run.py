@@ -48,6 +48,8 @@ def run_job(
         alerts_file = stack.enter_context(closing(OutputFile(alerts))) if alerts else None
         profile_file = stack.enter_context(closing(OutputFile(profile))) if profile else None
         daemon = stack.enter_context(private_daemon(model, record, reach, **settings))
+        if daemon.court and daemon.court.problem:
+            _say(f"only this node is watched: {daemon.court.problem}")
         job = daemon.launch(command, environment, injectable=injectable)
         SignalRelay(job)
         killer = HangKiller(job) if kill_on_hang else None
