@@ -10,7 +10,7 @@ SERVICES := munge prometheus prometheus-alertmanager slurmctld slurmd
 TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils faketime g++ gfortran git iproute2 lammps libmpich-dev \
 	libpapi-dev libpfm4-dev mpich procps slurm-client systemd
 TEST_PACKAGES += busybox gcc-multilib libslurm-dev musl-tools
-LONG_TEST_PACKAGES := qemu-user
+LONG_TEST_PACKAGES := chromium qemu-user
 
 # Debian starts a service when it is installed, and at every boot. So, for this one run of apt, the two programs that
 # would start it do nothing; and afterwards the services that came with this run are disabled.

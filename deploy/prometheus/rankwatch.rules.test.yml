@@ -453,3 +453,20 @@ tests:
             exp_annotations:
               summary: The judge has not heard from n9 for 10 minutes
               runbook: docs/runbook.md#rankwatchjudgemissesnode
+
+  - name: n1 costs its jobs a core-hour a minute, and n2 a core-second
+    interval: 1m
+    input_series:
+      - series: rankwatch_node_cost_core_seconds_total{instance="n1"}
+        values: 0+3600x130
+      - series: rankwatch_node_cost_core_seconds_total{instance="n2"}
+        values: 0+1x130
+    alert_rule_test:
+      - {eval_time: 60m, alertname: RankwatchCostlyNode}
+      - eval_time: 120m
+        alertname: RankwatchCostlyNode
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations:
+              summary: n1 cost its jobs 120 core-hours in 6 hours
+              runbook: docs/runbook.md#rankwatchcostlynode

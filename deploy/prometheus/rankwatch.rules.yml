@@ -141,6 +141,14 @@ groups:
           summary: '{{ $labels.instance }} had {{ printf "%.0f" $value }} faults in 30 minutes'
           runbook: docs/runbook.md#rankwatchrepeatedfaults
 
+      - alert: RankwatchCostlyNode
+        expr: increase(rankwatch_node_cost_core_seconds_total[6h]) / 3600 > 100
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} cost its jobs {{ printf "%.0f" $value }} core-hours in 6 hours'
+          runbook: docs/runbook.md#rankwatchcostlynode
+
       # Each region is set beside the job's quicker nodes, and the node's middle region decides.
       - alert: RankwatchSlowNode
         expr: |

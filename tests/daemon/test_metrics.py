@@ -6,6 +6,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from rankwatch.daemon.metrics.detection import FAULT_SERIES_SECONDS, MAX_FAULT_SERIES, DetectionMetrics
 from rigs import entries
+from rigs.answers import ended, job
+from rigs.entries import fault_at
+import pytest
 from rigs.scenes import Scene
 
 
@@ -52,3 +55,12 @@ def test_one_users_alerts_cannot_push_out_anothers():
     for number in range(3 * MAX_FAULT_SERIES):
         metrics.note(entries.opened(id=str(number), job_id=str(number), uid=2))
     assert "victim" in [sample.labels["job_id"] for sample in scrape(metrics, "rankwatch_fault_info")]
+
+
+def test_a_nodes_cost_is_its_jobs_delay_times_all_their_ranks_and_leaves_out_their_own_doing():
+    metrics = DetectionMetrics(Scene().engine)
+    for cause in ("external", "own_job"):
+        metrics.note(fault_at("n1", 1, 3.0, job_ranks=100, cause=cause))
+    metrics.note_end(ended(job(0, 0.4).run(0.9))[0][0])
+    assert [one.value for one in scrape(metrics, "rankwatch_node_cost_core_seconds_total")] == [300]
+    assert [one.value for one in scrape(metrics, "rankwatch_core_seconds_total")] == pytest.approx([1.4, 0.4, 0.2], abs=0.01)

@@ -5,6 +5,8 @@ from msgspec.structs import replace
 
 from rankwatch.records.alert import Culprit
 from rankwatch.records.inputs import ROAMING, Exited, Stop
+from rankwatch.records.explanation import explain
+from rankwatch.records.text import describe
 from rigs.scenes import LAUNCHER, FakeRank, Scene, period, suspect
 
 either_sense = pytest.mark.parametrize("proc", [True, False], ids=["both senses", "events alone"])
@@ -217,3 +219,13 @@ def test_a_loss_that_only_a_late_batch_shows_is_not_missed():
 
     (alert,) = Scene([Late(0, 100, 0)]).run(4).hit([0], 1).run(1).closed
     assert (period(alert), alert.lost_seconds) == ((4, 5), pytest.approx(0.5))
+
+
+@pytest.mark.parametrize("name", ["backup-agent", "nightly", "nightly.service"])
+def test_a_culprit_is_known_and_ignored_by_its_parents_and_its_service(name):
+    origin = {"comm": "gzip", "parents": ["sh", "backup-agent"], "cgroup": "/system.slice/nightly.service"}
+    scenes = [Scene(settings={"ignored_names": names, "page_lost_seconds": 0.5}) for names in ((), (name,))]
+    plain, ignored = (scene.run(1).hit([1], 2, **origin).run(2).closed[0] for scene in scenes)
+    assert (plain.severity, plain.culprit.owner, plain.culprit.ignored) == ("page", "nightly.service", False)
+    assert "started by sh, under backup-agent and is in the service nightly.service. Stop" in explain(plain, str)
+    assert (ignored.severity, "ignored)" in describe(ignored), "Stop" in explain(ignored, str)) == ("info", True, False)

@@ -1,5 +1,8 @@
 """Alerts and job ends as the engine makes them."""
 
+import time
+import uuid
+
 from functools import cache
 
 from msgspec.structs import replace
@@ -28,3 +31,10 @@ def closed(**changes):
 
 def job_end(**changes):
     return replace(_scene().of_kind(JobEnd)[0], **changes)
+
+
+def fault_at(host, job, seconds, ago=60, **changes):
+    """An outside process took that long from one rank of two, lately."""
+    start = time.time() - ago - seconds
+    fields = {"id": uuid.uuid4().hex, "host": host, "job_id": str(job), "start": start, "end": start + seconds}
+    return closed(**fields | {"lost_seconds": seconds, "ranks": [0], "job_ranks": 2, "cause": "external"} | changes)

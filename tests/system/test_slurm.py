@@ -5,7 +5,9 @@ import shlex
 
 import pytest
 
-from rigs.service import RANKWATCH, wait_until
+from rankwatch.store.job_folder import append_entry
+from rigs.entries import fault_at
+from rigs.service import RANKWATCH, ROOT, wait_until
 from rigs.slurm import NODES, USER, running_cluster
 
 
@@ -142,3 +144,42 @@ def test_run_watches_both_nodes_of_an_srun_by_itself(cluster, program):
         *name, *RANKWATCH, "run", "--address", "127.0.0.1", "--", "srun", "--nodes=2", *program.split(), 0.1, root=True
     )
     assert re.search(r"watched habits: 2 ranks, .* on 2 nodes", said)
+
+
+def test_a_jobs_summary_is_appended_to_its_output_as_its_owner(cluster, program, tmp_path):
+    job = cluster.submit(f"srun {program} 0.3", "--nodes=2")
+    cluster.ends(job, 2)
+    cluster.output(job)
+    (config := tmp_path / "rankwatch").write_text(f'#!/bin/sh\nexec {shlex.join(RANKWATCH)} "$@" --job-folder {cluster.folder}/shared')
+    config.chmod(0o755)
+    epilog = {"SLURM_JOB_ID": job, "SLURM_JOB_UID": str(USER.pw_uid), "SLURM_JOB_GID": str(USER.pw_gid), "RANKWATCH_COMMAND": config}
+    for node in reversed(NODES):
+        cluster.run(ROOT / "deploy/slurm/append-summary", root=True, SLURMD_NODENAME=node, **epilog)
+    output = cluster.output(job)
+    assert output.startswith(f"rankwatch: Job {job} of {USER.pw_name}: habits ")
+    assert (output.count("core-seconds: ") >= 1, output.count("on 2 nodes")) == (True, 1)
+    (path := cluster.home / f"slurm-{job}.out").unlink()
+    path.symlink_to(cluster.folder / "clock")  # which only root may write
+    cluster.run(ROOT / "deploy/slurm/append-summary", root=True, SLURMD_NODENAME="n1", **epilog)
+    assert "rankwatch" not in path.read_text()
+
+
+def test_nodes_are_drained_up_to_the_cap_and_anothers_drain_is_left_alone(cluster, tmp_path):
+    def drain(*flags):
+        command = [*RANKWATCH, "nodes", "--drain", "--job-folder", tmp_path, "--state", tmp_path, *flags]
+        cluster.run(*command, root=True)
+        return cluster.run("sinfo", "--noheader", "--Node", "--partition=batch", "--format=%E").splitlines()
+
+    def update(node, *changes):
+        cluster.run("scontrol", "update", f"NodeName={node}", *changes, root=True)
+
+    for job, (node, seconds) in enumerate([("n1", 90), ("n1", 90), ("n2", 9), ("n2", 9)]):
+        append_entry(tmp_path, node, fault_at(node, job, seconds))
+    wait_until(lambda: cluster.node_states() == ["idle", "idle"])
+    ours = "rankwatch: stolen_core in 2 jobs, 0.1 core-hours"
+    assert drain("--dry-run") == ["none", "none"]
+    assert drain() == drain() == [ours, "none"]
+    update("n2", "State=DRAIN", "Reason=new fan")
+    update("n1", "State=RESUME")
+    assert drain("--max-drained", 2) == ["none", "new fan"]
+    update("n2", "State=RESUME")

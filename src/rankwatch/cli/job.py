@@ -8,12 +8,15 @@ example:
 from argparse import Namespace
 from pathlib import Path
 
-from rankwatch.cli.parsing import Complaints, Parser, daemon_config
+from rankwatch.cli.parsing import Complaints, Parser, stores_config
+from rankwatch.records.errors import RankwatchError
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID", help="Slurm's job id, or without a scheduler the launcher's pid")
-    parser.add_argument("--job-folder", metavar="DIR", help="where the daemons share job ends (default: as configured)")
+    parser.add_job_folder()
+    parser.add_answers()
+    parser.add_argument("--if-watched", action="store_true", help="print nothing about a job that was not watched")
     parser.add_argument("--uid", type=int, metavar="N", help="whose job, if several users have used this id")
     parser.add_argument("--judge", metavar="ENDPOINT", help="ask the site's judge instead, as in tcp://admin1:9757")
     parser.add_argument("--server-key", type=Path, metavar="F", help="the judge's public key")
@@ -24,16 +27,22 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace) -> int:
     import msgspec
 
-    from rankwatch.daemon.settings.config import load_config
+    from rankwatch.records.outputs import check_outputs, replace_files
+    from rankwatch.report.answers.files import answer_files
     from rankwatch.report.job import ask_judge, find_job
     from rankwatch.report.job_text import job_text
 
-    path, flags = daemon_config(options)
-    config = load_config(path, flags | ({"job_folder": options.job_folder} if options.job_folder else {}))
+    config, outputs = stores_config(options), [path for path in (options.summary, options.report) if path]
+    check_outputs(outputs, filter(None, [options.config, options.key, options.server_key]))
     complain = Complaints()
     if options.judge:
         story = ask_judge(options.id, options.uid, options.judge, options.server_key, options.key)
     else:
         story = find_job(options.id, options.uid, config, complain)
-    print(msgspec.json.encode(story).decode() if options.json else job_text(story))
+    if not (options.if_watched and story.verdict == "not_watched"):
+        print(msgspec.json.encode(story).decode() if options.json else job_text(story))
+    if outputs and not story.summary:
+        raise RankwatchError(f"{outputs[0]} is not written: no launch of this job has ended with its times known")
+    if story.summary:
+        replace_files(answer_files(story.summary, options.summary, options.report))
     return complain.exit_code

@@ -2,13 +2,20 @@
 
 import argparse
 import math
+import re
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from rankwatch.campaign import faults
 from rankwatch.records import defaults
 from rankwatch.records.errors import UsageError
+
+if TYPE_CHECKING:
+    from rankwatch.daemon.settings.config import Config
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_OTHER_PICTURES = (".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".webp", ".eps", ".bmp", ".tif", ".tiff")
 
 
 def _formatter(prog: str) -> argparse.HelpFormatter:
@@ -82,6 +89,24 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--state", metavar="DIR", help="where it keeps its history (default: as configured)")
         self.add_argument("--json", action="store_true", help="print JSON")
 
+    def add_job_folder(self) -> None:
+        self.add_argument("--job-folder", metavar="DIR", help="where the daemons share job ends (default: as configured)")
+
+    def add_stores(self) -> None:
+        """The flags that `stores_config` reads, a period and a format."""
+        self.add_argument("--since", type=period, default="1d", metavar="TIME", help="as in 30m, 12h, 1d or 1w (default: 1d)")
+        self.add_argument("--format", choices=("table", "json", "csv"), default="table", help="default: table")
+        for form in ("json", "csv"):
+            self.add_argument(f"--{form}", dest="format", action="store_const", const=form, help=f"as --format {form}")
+        self.add_argument("--config", type=Path, metavar="F", help=f"the daemon's settings (default: {defaults.CONFIG})")
+        self.add_argument("--state", metavar="DIR", help="a daemon's or a judge's history (default: as configured)")
+        self.add_job_folder()
+        self.set_defaults(socket=None)
+
+    def add_answers(self) -> None:
+        self.add_argument("--summary", type=Path, metavar="F.json", help="write where the time went here, for `compare`")
+        self.add_argument("--report", type=page, metavar="F.html", help="write it as a page, or to F.png as a picture")
+
     def add_job(self) -> None:
         self.add_argument("job", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the command that starts the job")
 
@@ -112,6 +137,13 @@ def daemon_config(options: argparse.Namespace) -> tuple[Path | None, dict[str, s
     return options.config or (installed if installed.exists() else None), flags
 
 
+def stores_config(options: argparse.Namespace) -> "Config":
+    from rankwatch.daemon.settings.config import load_config
+
+    path, flags = daemon_config(options)
+    return load_config(path, flags | ({"job_folder": options.job_folder} if options.job_folder else {}))
+
+
 def job_command(options: argparse.Namespace) -> list[str]:
     command: list[str] = options.job[1:] if options.job[:1] == ["--"] else options.job
     if not command:
@@ -123,6 +155,18 @@ def seconds(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text} is not a positive number of seconds")
     return float(text)
+
+
+def period(text: str) -> float:
+    if not (match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdw])", text, re.ASCII)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 30m, 12h, 1d or 1w")
+    return float(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+def page(text: str) -> Path:
+    if Path(text).suffix.lower() in _OTHER_PICTURES:
+        raise argparse.ArgumentTypeError(f"cannot write {text}; name a page F.html, or a picture F.png")
+    return Path(text)
 
 
 def count(text: str) -> int:

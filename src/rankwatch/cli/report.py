@@ -8,12 +8,12 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from rankwatch.cli.parsing import Parser
+from rankwatch.cli.parsing import Parser, page
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("trace", type=Path, metavar="DIR", help="a recorded run")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="F.html", help="the page to write")
+    parser.add_argument("-o", "--output", type=page, required=True, metavar="F.html", help="the page, or F.png for its picture")
     parser.add_model()
 
 
@@ -22,12 +22,12 @@ def run(options: Namespace) -> int:
     from rankwatch.records.text import printable
     from rankwatch.records.truth import files_of
     from rankwatch.report.findings import gather
-    from rankwatch.report.page import render
+    from rankwatch.report.page import render_as
     from rankwatch.store.models import FAULT_MODELS, load_model
 
     check_outputs([options.output], [*files_of(options.trace), options.model or FAULT_MODELS.shipped])
     findings = gather(options.trace, load_model(options.model))
-    replace_files({options.output: render(findings).encode(errors="backslashreplace")})
+    replace_files({options.output: render_as(findings, options.output)})
     for caveat in findings.caveats:
         print("rankwatch:", printable(caveat), file=sys.stderr)
     return 0 if findings.whole else 1

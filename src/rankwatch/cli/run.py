@@ -16,6 +16,7 @@ from rankwatch.records.errors import UsageError
 
 
 def add_arguments(parser: Parser) -> None:
+    parser.add_answers()
     parser.add_argument("--alerts", type=Path, metavar="F", help="write the alerts here, as JSON Lines")
     parser.add_argument("--profile", type=Path, metavar="F", help="write the job's MPI profile here, as JSON")
     parser.add_argument("--record", type=Path, metavar="DIR", help="keep a trace here, for `replay`")
@@ -43,7 +44,7 @@ def run(options: Namespace) -> int:
     first_faults = _first_faults(options.inject)
     from rankwatch.daemon.upkeep.logs import configure_logs
     from rankwatch.launch.court import Reach
-    from rankwatch.launch.run import run_job
+    from rankwatch.launch.run import Files, run_job
     from rankwatch.store.code_models import CODE_MODELS
     from rankwatch.store.models import FAULT_MODELS, load_model
 
@@ -56,8 +57,7 @@ def run(options: Namespace) -> int:
         {**options.environment, **first_faults},
         load_model(options.model, options.method),
         CODE_MODELS.load(options.code_model),
-        alerts=options.alerts,
-        profile=options.profile,
+        files=Files(options.alerts, options.profile, options.summary, options.report),
         record=options.record,
         settings=detection_settings(options),
         reach=Reach(None if options.this_node else options.address or os.uname().nodename, options.model),
@@ -86,7 +86,7 @@ def _check_files(options: Namespace, command: list[str], models: list[Path]) -> 
     from rankwatch.records.outputs import check_apart, check_outputs
     from rankwatch.records.trace import TRACE_NAME
 
-    outputs = [path for path in (options.alerts, options.profile) if path]
+    outputs = [path for path in (options.alerts, options.profile, options.summary, options.report) if path]
     if options.record:
         check_apart([*outputs, options.record / TRACE_NAME, *missing_folders(options.record)])
     check_outputs(outputs, [*models, *job_files(command), Path("/dev/stdin")])

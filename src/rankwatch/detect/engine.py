@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from rankwatch.boundary import Boundary, Part
@@ -24,6 +25,8 @@ from rankwatch.detect.state.jobs import Job, Rank
 from rankwatch.detect.state.registry import OverQuotaError, Registry
 from rankwatch.detect.state.validation import check_rows
 from rankwatch.detect.summaries import Summaries
+from rankwatch.detect.state.threads import Thread
+from rankwatch.detect.times import JobTimes
 from rankwatch.records.alert import Alert
 from rankwatch.records.finding import Finding, Requests
 from rankwatch.records.inputs import (
@@ -78,6 +81,7 @@ class _Stages:
     diagnosis: Diagnosis
     alerts: JobAlerts
     paper: PaperAlerts | None  # takes the job's batches in place of the signals
+    times: JobTimes = field(default_factory=JobTimes)
 
 
 def all_finders() -> list[type[Finder]]:
@@ -98,6 +102,7 @@ class Engine:
         self.registry = Registry()
         self.jobs = self.registry.jobs
         self.signals = Signals(self.registry)
+        self.registry.on_close = self._keep_times
         self._node = NodeView(settings, self.registry.threads, self.signals, Tick(0, 0, 0), Tick(0, 0, 0))
         self._finders = {finder.__name__: finder(self._node) for finder in all_finders()}
         self._summaries: Summaries | None = None
@@ -258,7 +263,7 @@ class Engine:
                 self.boundary.contain(error, Part.JOB, "alerts")
             if over := job.is_over(node.tick.now_ns):
                 with self.boundary.around(Part.JOB, "end"):
-                    outputs.append(end := job.end(node.settings.host, node.tick.clock_offset))
+                    outputs.append(end := self._end_of(job))
             if self._summaries and (self._summaries.is_due(job) or alerts or end):
                 with self.boundary.around(Part.JOB, "summary"):
                     stages = self._stages[job]
@@ -267,6 +272,18 @@ class Engine:
                 self._stages.pop(job, None)
                 self.registry.remove(job)
         return outputs
+
+    def _keep_times(self, thread: Thread) -> None:
+        if stages := self._stages.get(thread.job):
+            with self.boundary.around(Part.JOB, "times"):
+                cpu = int(self.registry.threads.table.rows[thread.slot]["cpu"])
+                stages.times.take(thread, cpu, self.signals.time_use.rows[thread.slot])
+
+    def _end_of(self, job: Job) -> JobEnd:
+        host, clock_offset, times = self.settings.host, self._node.tick.clock_offset, None
+        with self.boundary.around(Part.JOB, "times"):
+            times = self._stages[job].times.of(host, clock_offset)
+        return replace(job.end(host, clock_offset), times=times)
 
     def _find(self) -> dict[Job, list[Finding]]:
         found: dict[Job, list[Finding]] = defaultdict(list)

@@ -11,6 +11,7 @@ from rankwatch.judge.parts import Part
 from rankwatch.records.alert import MAX_REGIONS
 from rankwatch.records.profile import MAX_COUNT, JobEnd, Profile, Spread, Usage, add_calls
 from rankwatch.records.summary import Activity, Stand
+from rankwatch.records.times import joined
 
 _MAX_HOSTS = 16_384
 
@@ -47,6 +48,7 @@ def whole_end(parts: Sequence[Part], ends: Sequence[JobEnd], size: int) -> JobEn
         hosts=list(dict.fromkeys(part.host for part in ended)),
         unheard_hosts=sorted(listed - heard) if unheard else [],
         unheard_ranks=unheard,
+        times=joined(times) if (times := [end.times for end in ends if end.times]) else None,
     )
 
 

@@ -83,7 +83,8 @@ class WholeJob:
             if grown:
                 self._place(part)
         if end := summary.end:
-            self._ends[part] = replace(end, start=round(end.start + skew, 3), end=round(end.end + skew, 3))
+            times = end.times and replace(end.times, start=round(end.times.start + skew, 3))
+            self._ends[part] = replace(end, start=round(end.start + skew, 3), end=round(end.end + skew, 3), times=times)
         alerts = []
         for alert in summary.alerts:
             if not self._is_ours_to_find(alert):

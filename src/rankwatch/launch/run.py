@@ -5,10 +5,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from rankwatch.boundary import Boundary
 from rankwatch.daemon.users import UserNames
@@ -24,8 +26,20 @@ from rankwatch.records.kinds import FaultType
 from rankwatch.records.outputs import OutputFile
 from rankwatch.records.profile import JobEnd, Profile, add_calls
 from rankwatch.records.text import describe
-from rankwatch.report.run_summary import summary
+from rankwatch.report.answers.files import answer_files
+from rankwatch.report.answers.summary import summarise
+from rankwatch.report.run_summary import closing_lines
+from rankwatch.records.job_summary import JobSummary
+from rankwatch.fingerprint.policy import fingerprint
 from rankwatch.report.symbols import told
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    alerts: Path | None = None
+    profile: Path | None = None
+    summary: Path | None = None
+    report: Path | None = None
 
 
 def run_job(
@@ -34,8 +48,7 @@ def run_job(
     model: Model,
     codes: CodeModel,
     *,
-    alerts: Path | None,
-    profile: Path | None,
+    files: Files,
     record: Path | None,
     settings: Mapping[str, Any],
     reach: Reach,
@@ -45,8 +58,7 @@ def run_job(
     users = UserNames(Boundary())
     users.of(os.getuid())  # so that the answer is there for the first alert
     with ExitStack() as stack:
-        alerts_file = stack.enter_context(closing(OutputFile(alerts))) if alerts else None
-        profile_file = stack.enter_context(closing(OutputFile(profile))) if profile else None
+        opened = {path: stack.enter_context(closing(OutputFile(path))) for path in astuple(files) if path}
         daemon = stack.enter_context(private_daemon(model, record, reach, **settings))
         if daemon.court and daemon.court.problem:
             _say(f"only this node is watched: {daemon.court.problem}")
@@ -54,11 +66,13 @@ def run_job(
         SignalRelay(job)
         killer = HangKiller(job) if kill_on_hang else None
         try:
-            faults, ends = _watch(daemon, job, users, alerts_file, killer)
-            if profile_file:
-                _write(profile_file.replace, msgspec.json.format(msgspec.json.encode(_whole_profile(ends))) + b"\n")
-            for line in summary(faults, ends, codes, named_hosts(command)):
+            alerts, ends = _watch(daemon, job, users, opened[files.alerts] if files.alerts else None, killer)
+            ends = [fingerprint(replace(end, user=users.of(end.uid)), codes) for end in ends]
+            summary = summarise(ends, alerts, named_hosts(command))
+            for line in closing_lines(summary, alerts, ends):
                 _say(line)
+            for path, data in _results(files, summary, ends).items():
+                _write(opened[path].replace, data)
             stack.close()
         except Exception as error:
             cause = f"cannot write its results: {error.strerror}" if isinstance(error, OSError) else repr(error)
@@ -90,13 +104,22 @@ def _watch(
                 if alerts_file and not _write(alerts_file.append, line):
                     alerts_file = None
                 if output.state == "closed":
-                    faults.append(output)
+                    faults.append(users.with_user(output))
                 else:
                     for text in told(output) if output.type == FaultType.HANG else [describe(output)]:
                         _say(text)
                     if killer and killer.fire_at(output):
                         _say("ending the job, as --kill-on-hang asks")
     return faults, ends
+
+
+def _results(files: Files, summary: JobSummary | None, ends: list[JobEnd]) -> dict[Path, bytes]:
+    results = answer_files(summary, files.summary, files.report) if summary else {}
+    for path in filter(None, [] if summary else [files.summary, files.report]):
+        _say(f"{path} is not written: the job's times are not known")
+    if files.profile:
+        results[files.profile] = msgspec.json.format(msgspec.json.encode(_whole_profile(ends))) + b"\n"
+    return results
 
 
 def _write(write: Callable[[bytes], None], data: bytes) -> bool:

@@ -4,12 +4,24 @@ from msgspec import Struct
 
 MAX_REGIONS = 12
 
+_SHELLS = ("sh", "bash", "dash", "zsh", "tcsh", "env", "nice", "timeout", "taskset", "sudo", "xargs")
+
 
 class Culprit(Struct, frozen=True):
     pid: int
     tid: int
     comm: str
     uid: int
+    parents: list[str] = []  # their names, the nearest first. No command line is ever read.
+    cgroup: str | None = None
+    service: str | None = None  # its systemd unit
+    ignored: bool = False  # by the site's rules
+
+    @property
+    def owner(self) -> str:
+        """What an administrator would stop."""
+        starter = next((name for name in self.parents if name not in _SHELLS), None)
+        return self.service or (f"{self.comm} of {starter}" if starter else self.comm)
 
 
 class Region(Struct, frozen=True, omit_defaults=True):
@@ -54,6 +66,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     run: str | None = None
     uid: int | None = None  # the job's owner
     user: str | None = None
+    job_ranks: int | None = None
     rank: int | None
     ranks: list[int]
     pid: int | None

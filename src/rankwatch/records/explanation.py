@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from rankwatch.records.alert import Alert, Region
+from rankwatch.records.alert import Alert, Culprit, Region
 from rankwatch.records.kinds import Cause, rule_of
 from rankwatch.records.ranks import some_ranks
 from rankwatch.records.reasons import ENDLESS, MEASURED
@@ -34,7 +34,7 @@ def explain(alert: Alert, name_site: NameSite) -> str:
         who="It" if len(alert.ranks) == 1 else "The worst hit",
         core="its core" if alert.cpu is None else f"core {alert.cpu}",
         share=f"{evidence.share:.0%}",
-        most=f", most of all in {_place(evidence.regions[0], name_site)}" if evidence.regions else "",
+        most=f", most of all in {place_words(evidence.regions[0], name_site)}" if evidence.regions else "",
         positions=positions(evidence.regions, name_site) or some_ranks(alert.ranks),
     )
     if evidence.reason in ENDLESS:
@@ -45,16 +45,31 @@ def explain(alert: Alert, name_site: NameSite) -> str:
         f"{seen}.",
         evidence.others and f"They stand so: {positions(evidence.others, name_site)}.",
         measured and f"Measured: {'; '.join(measured)}.",
-        evidence.advice or rule.advice or _ADVICE.get(alert.cause),
+        alert.culprit and alert.cause == Cause.EXTERNAL and _origin(alert.culprit),
+        advice_on(alert),
     ]
     return printable(" ".join(sentence for sentence in sentences if sentence))
 
 
+def advice_on(alert: Alert) -> str | None:
+    if alert.culprit and alert.culprit.ignored:
+        return "The site has chosen to ignore this culprit."
+    evidence = alert.evidence
+    return evidence and (evidence.advice or rule_of(evidence.finding).advice or _ADVICE.get(alert.cause))
+
+
+def _origin(culprit: Culprit) -> str | None:
+    home = f"the service {culprit.service}" if culprit.service else f"the cgroup {culprit.cgroup}"
+    facts = [f"was started by {', under '.join(culprit.parents[:3])}"] * bool(culprit.parents)
+    facts += [f"is in {home}"] * (culprit.cgroup not in (None, "/"))
+    return f"The culprit {' and '.join(facts)}." if facts else None
+
+
 def positions(regions: Iterable[Region], name_site: NameSite) -> str:
-    return "; ".join(f"{some_ranks(region.ranks)} in {_place(region, name_site)}" for region in regions)
+    return "; ".join(f"{some_ranks(region.ranks)} in {place_words(region, name_site)}" for region in regions)
 
 
-def _place(region: Region, name_site: NameSite) -> str:
+def place_words(region: Region, name_site: NameSite) -> str:
     through_python = _MPI4PY.fullmatch(region.module)
     site = region.source or (None if through_python else name_site(region) or f"{region.module}+{region.offset:#x}")
     at = "" if region.module == "?" else f" at {site}" if site else " through mpi4py"

@@ -83,6 +83,7 @@ class Suspect(Struct, frozen=True):
     working_set: WorkingSet | None
     measuring: bool  # its working set will be in the next scan
     cgroup: str = ""
+    parents: list[str] = []  # the names of `ancestors`
     kin: Literal["", "rank", "helper"] = ""  # of the same `run`, on a node that shares this machine, as containers do
 
 

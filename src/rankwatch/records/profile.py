@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 
 from rankwatch.records.alert import Region
+from rankwatch.records.times import Times
 
 FLAGS = ("unapproved", "misnamed")
 UNCLASSIFIED = "unclassified"
@@ -79,6 +80,7 @@ class JobEnd(Struct, frozen=True, kw_only=True):
     hosts: list[str] = []  # these three are a judge's: the nodes that it heard from
     unheard_hosts: list[str] = []
     unheard_ranks: list[tuple[int, int]] = []  # the first and last of each run of them
+    times: Times | None = None
 
 
 def add_calls(totals: Iterable[tuple[str, CallTotal]]) -> dict[str, CallTotal]:

@@ -39,6 +39,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def core_time(seconds: float) -> str:
+    if seconds < 360:
+        return f"{seconds:.1f} core-seconds"
+    return f"{seconds / 3600:.2f} core-hours" if seconds < 360_000 else f"{seconds / 3600:,.0f} core-hours"
+
+
 def code_words(code: str | None, score: float | None) -> str:
     return f"{code or UNCLASSIFIED} ({'too few MPI calls to tell' if score is None else f'score {score:.2f}'})"
 
@@ -61,11 +67,12 @@ def profile_table(profile: Profile) -> str:
     return aligned([["call", "count", "seconds", "bytes"], *rows]) if rows else "it lists no calls"
 
 
-def describe_end(end: JobEnd) -> str:
+def describe_end(end: JobEnd, faults: bool = False) -> str:
     notes = f" on {len(end.hosts):,} nodes" if len(end.hosts) > 1 else ""
     notes += f"; {end.events_dropped:,} events dropped" if end.events_dropped else ""
     notes += f"; with the model trained on {end.application}" if end.application else ""
     notes += "" if end.finalized else "; it did not reach MPI_Finalize"
+    notes += f"; {counted(end.faults, 'fault')}, in which its ranks lost {end.lost_seconds:.2f} s" if faults and end.faults else ""
     notes += f"; code: {code_words(end.code, end.score)}"
     notes += "".join(f", {_FLAG_PHRASES.get(flag, flag)}" for flag in end.flags)
     return printable(f"{end.program}: {profile_words(end.profile)}{notes}")
@@ -77,15 +84,19 @@ def describe(alert: Alert) -> str:
     when = f"{clock_time(moment)}.{int(moment % 1 * 10)}"
     within = "of" if len(alert.ranks) == 1 else "between them in"
     length = "so far" if alert.end is None else f"{within} {alert.end - alert.start:.2f} s"
-    lost_to = rule_of(alert.evidence.finding if alert.evidence else None).lost_to
-    if alert.evidence and alert.evidence.reason in LOST_TO:
-        lost_to = LOST_TO[alert.evidence.reason]
-    if culprit := alert.culprit:
-        lost_to = f"{_CAUSE_PHRASES.get(alert.cause, '')}{culprit.comm} (pid {culprit.pid}, uid {culprit.uid})"
     kind = alert.cause if alert.type == FaultType.UNKNOWN and alert.cause in (Cause.QUOTA, Cause.IO) else alert.type
     hosts = alert.evidence.hosts if alert.evidence and alert.evidence.hosts else [alert.host]
     where = " and ".join(hosts) if len(hosts) <= 2 else f"{hosts[0]} and {len(hosts) - 1:,} more nodes"
     return printable(
         f"{when} {alert.state} [{alert.severity}] {kind} fault on {where}, job {alert.job_id}: "
-        f"{some_ranks(alert.ranks)} lost {alert.lost_seconds:.2f} s {length} to {lost_to}"
+        f"{some_ranks(alert.ranks)} lost {alert.lost_seconds:.2f} s {length} to {lost_to(alert)}"
     )
+
+
+def lost_to(alert: Alert) -> str:
+    """Ends "rank 1 lost 2 s to"."""
+    if culprit := alert.culprit:
+        ignored = ", ignored" * culprit.ignored
+        return f"{_CAUSE_PHRASES.get(alert.cause, '')}{culprit.comm} (pid {culprit.pid}, uid {culprit.uid}{ignored})"
+    finding, reason = (alert.evidence.finding, alert.evidence.reason) if alert.evidence else (None, None)
+    return LOST_TO.get(reason or "") or rule_of(finding).lost_to

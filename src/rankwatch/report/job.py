@@ -17,9 +17,11 @@ from rankwatch.records.alert import Alert
 from rankwatch.records.alert_state import AlertState
 from rankwatch.records.entries import Entry, identity
 from rankwatch.records.errors import RankwatchError, UsageError
+from rankwatch.records.job_summary import JobSummary
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.status import RunningJob, Status
 from rankwatch.records.unwatched import Unwatched
+from rankwatch.report.answers.summary import summarise
 from rankwatch.store.history import History
 from rankwatch.store.job_folder import read_entries
 from rankwatch.store.status_file import read_status
@@ -37,6 +39,7 @@ class JobStory(Struct, frozen=True, kw_only=True):
     running: list[RunningJob]
     unwatched: list[Unwatched]
     sources: list[str]
+    summary: JobSummary | None = None  # once a launch has ended
 
 
 def find_job(job_id: str, uid: int | None, config: Config, complain: Callable[[str], None]) -> JobStory:
@@ -90,6 +93,7 @@ def _story(job_id: str, uid: int | None, found: dict[str, list[Entry]], running:
         running=running,
         unwatched=[entry for entry in own if isinstance(entry, Unwatched)],
         sources=list(found),
+        summary=summarise([end for end in ends if end.source == "shim"], alerts),
     )
 
 

@@ -7,8 +7,9 @@ from rankwatch.records.profile import UNCLASSIFIED, JobEnd, add_calls
 from rankwatch.records.text import clock_time, counted, duration, printable
 from rankwatch.records.unwatched import REASONS
 from rankwatch.report.job import JobStory
-from rankwatch.report.run_summary import notes_on
-from rankwatch.report.symbols import told
+from rankwatch.report.answers.launches import launches_of
+from rankwatch.report.answers.text import detail_lines, split_line
+from rankwatch.report.symbols import last_positions, told
 
 _LISTED = 10
 
@@ -18,31 +19,40 @@ def job_text(story: JobStory) -> str:
 
 
 def _lines(story: JobStory) -> Iterator[str]:
-    yield _verdict(story)
+    if summary := story.summary:
+        yield f"{_job_words(story)}{', in the launches that have ended' * bool(story.running)}: {summary.verdict}"
+        yield split_line(summary)
+    else:
+        yield _verdict(story)
     if len(story.uids) > 1:
         yield f"The users with uids {', '.join(map(str, story.uids))} have all used this id; --uid picks one."
     for reason, nodes in Counter(entry.reason for entry in story.unwatched).items():
         yield f"Not watched on {counted(nodes, 'node')}: {REASONS.get(reason, reason)}."
-    launches = _launches(story.ends)
+    launches = [launch.ends for launch in launches_of(story.ends)]
     for parts in launches[:_LISTED]:
         yield _launch_words(parts)
-        yield from (
-            f"  On {part.host}, {note}" if parts[1:] else f"  {note}" for part in parts[:3] for note in notes_on(part)
-        )
+        yield from (f"  At its end: {last_positions(part)}" for part in parts[:3] if part.positions)
     if launches[_LISTED:]:
         yield f"And {len(launches) - _LISTED} more launches; --json has them all."
     for job in story.running:
         ranks = f"{job.ranks_here} of {counted(job.ranks, 'rank')}"
         yield f"{job.program} has been running for {duration(job.seconds)}, with {ranks} heard here."
+    if summary:
+        yield from detail_lines(summary)
+        return
     worst = sorted(story.alerts, key=lambda alert: -alert.lost_seconds)[:_LISTED]
     if worst:
         yield "The worst faults:" if story.alerts[_LISTED:] else "Faults:"
         yield from (line for alert in story.alerts if alert in worst for line in told(alert, "  "))
 
 
-def _verdict(story: JobStory) -> str:
+def _job_words(story: JobStory) -> str:
     owners = {entry.user for group in (story.ends, story.running, story.alerts, story.unwatched) for entry in group}
-    job = f"Job {story.job_id}" + (f" of {owner}" if len(owners) == 1 and (owner := owners.pop()) else "")
+    return f"Job {story.job_id}" + (f" of {owner}" if len(owners) == 1 and (owner := owners.pop()) else "")
+
+
+def _verdict(story: JobStory) -> str:
+    job = _job_words(story)
     if story.verdict == "faults":
         hosts = sorted({alert.host for alert in story.alerts} | {end.host for end in story.ends if end.faults})
         where = ", ".join(hosts) if len(hosts) <= 3 else counted(len(hosts), "node")
@@ -54,17 +64,6 @@ def _verdict(story: JobStory) -> str:
     if story.unwatched or story.ends:
         return f"{job} was not watched, so nothing is known of its faults."
     return f"{job} was not watched, has not ended, or is too old: it is unknown to {' and '.join(story.sources)}."
-
-
-def _launches(ends: list[JobEnd]) -> list[list[JobEnd]]:
-    """Under mpirun each node names the run differently, so the nth run of a program on each is taken for one launch."""
-    seen: Counter[tuple[object, ...]] = Counter()
-    launches = defaultdict(list)
-    for end in ends:
-        key = (end.uid, end.source, end.step, end.program)
-        seen[*key, end.host] += 1
-        launches[*key, seen[*key, end.host]].append(end)
-    return list(launches.values())
 
 
 def _launch_words(parts: list[JobEnd]) -> str:

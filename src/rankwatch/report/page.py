@@ -3,17 +3,27 @@
 from base64 import b64encode
 from datetime import UTC, datetime
 
+from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rankwatch.records.errors import RankwatchError
 from rankwatch.records.ranks import rank_ranges
 from rankwatch.records.text import printable
 from rankwatch.report import picture
 from rankwatch.report.findings import Findings, JobFindings
-from rankwatch.report.symbols import explained
+from rankwatch.report.symbols import explained, name_site
 from rankwatch.training.matching import Outcome, Report, match
 
 MAX_ROWS = 100
 MAX_REGION_ROWS = 20
+
+
+def render_as(findings: Findings, path: Path) -> bytes:
+    if path.suffix.lower() != ".png":
+        return render(findings).encode(errors="backslashreplace")
+    if not findings.jobs:
+        raise RankwatchError(f"{path} is not written: no MPI job was seen in this trace")
+    return picture.draw(max(findings.jobs, key=lambda found: found.job.lost_seconds))
 
 
 def render(findings: Findings) -> str:
@@ -29,6 +39,7 @@ def render(findings: Findings) -> str:
         explained=explained,
         printable=printable,
         rank_ranges=_rank_ranges,
+        site=lambda region, found: (region.at and name_site(region.at, found.job.uid, found.start)) or region.site,
         utc=_utc,
         verdict=_verdict,
         worst_reports=_worst_reports,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rankwatch.records import alert
 from rankwatch.records.wire import CALL, COMPUTE, POLLS, Batch
 
 MAX_REGIONS = 4096
@@ -18,6 +19,7 @@ class Region:
     site: str  # of the call, as module+offset
     victim_events: int = 0
     lost_seconds: float = 0.0
+    at: alert.Region | None = None  # by which its function and line can be found
 
 
 class Regions:
@@ -36,6 +38,9 @@ class Regions:
                 _PHRASES[context["kind"]].format(batch.calls[context["call"]]),
                 f"{batch.message.modules[context['module']]}+{context['offset']:#x}",
             )
+            paths = batch.message.paths.split(b"\0")
+            if region.site and not region.at and context["module"] < len(paths):
+                region.at = alert.Region("", "", "", int(context["offset"]), paths[context["module"]].decode(errors="replace"), [])
             region.victim_events += int(counts[index])
             region.lost_seconds += float(lost[index])
 

@@ -3,13 +3,14 @@
 import os
 import re
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from rankwatch.records.alert import Alert, Region
-from rankwatch.records.explanation import explain, positions
+from rankwatch.records.explanation import explain, place_words, positions
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.text import describe, printable
 
@@ -19,12 +20,17 @@ _MAX_NAME = 120
 
 
 def explained(alert: Alert) -> str:
-    return explain(alert, lambda region: _name_site(region, alert.uid, alert.start))
+    return explain(alert, lambda region: name_site(region, alert.uid, alert.start))
 
 
 def last_positions(end: JobEnd) -> str:
     """Where the ranks of a job stood that did not reach MPI_Finalize."""
-    return printable(positions(end.positions, lambda region: _name_site(region, end.uid, end.start)))
+    return printable(positions(end.positions, lambda region: name_site(region, end.uid, end.start)))
+
+
+def placer(end: JobEnd) -> Callable[[Region], str]:
+    """Gives the words for a region of that launch."""
+    return lambda region: place_words(region, lambda one: name_site(one, end.uid, end.start))
 
 
 def told(alert: Alert, indent: str = "") -> list[str]:
@@ -32,7 +38,7 @@ def told(alert: Alert, indent: str = "") -> list[str]:
     return [f"{indent}{describe(alert)}", *(f"{indent}  {text}" for text in [explained(alert)] if text)]
 
 
-def _name_site(region: Region, uid: int | None, start: float) -> str | None:
+def name_site(region: Region, uid: int | None, start: float) -> str | None:
     """The job's owner chose the file, so root reads it as that user, and others read only their own and root's."""
     with suppress(OSError, ValueError, OverflowError, subprocess.SubprocessError):
         if region.path and region.path.startswith("/") and uid is not None:

@@ -141,15 +141,13 @@ def cgroup(pid: int) -> str:
     return paths.get("name=systemd", paths.get("", ""))
 
 
-def ancestors(stat: TaskStat) -> list[int]:
-    """The parent first. The list ends early where an ancestor has just exited."""
-    line: list[int] = []
-    try:
+def ancestors(stat: TaskStat) -> dict[int, str]:
+    """Their names by pid, the parent first. The line ends early where an ancestor has just exited."""
+    line: dict[int, str] = {}
+    with suppress(OSError):
         while stat.parent > 1 and len(line) < 32:
-            line.append(stat.parent)
-            stat = task_stat(stat.parent, stat.parent)
-    except OSError:
-        pass
+            line[pid := stat.parent] = ""
+            line[pid] = (stat := task_stat(pid, pid)).comm
     return line
 
 

@@ -25,7 +25,7 @@ _MAX_CHILDREN_PER_OWN_SECOND = 30
 _RANK_VARIABLE = re.compile(rb"\0(OMPI_COMM_WORLD|PMIX?)_RANK=")
 
 _Kin = Literal["", "rank", "helper"]
-_Origin = tuple[int, list[int], str, _Kin]  # a uid, ancestors and a cgroup come first
+_Origin = tuple[int, dict[int, str], str, _Kin]  # a uid, ancestors and a cgroup come first
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,7 +179,8 @@ def _describe(
         comm=stat.comm,
         uid=uid,
         cpu=stat.cpu,
-        ancestors=ancestors,
+        ancestors=list(ancestors),
+        parents=[name for name in ancestors.values() if name],
         kernel=stat.kernel,
         run_seconds=_run_seconds(before, now),
         user_seconds=(stat.user_ticks - (before.stat.user_ticks if before else 0)) * procfs.TICK_SECONDS,

@@ -86,6 +86,10 @@ class History:
         rows = self.database.read(lambda database: _select(database, "job_id = ? ORDER BY time, rowid", job_id))
         return [entry for _, entry in rows]
 
+    def since(self, moment: float) -> list[Entry]:
+        rows = self.database.read(lambda database: _select(database, "time >= ? ORDER BY time, rowid", moment))
+        return [entry for _, entry in rows]
+
     def latest(self, kind: type[Entry], count: int) -> list[Any]:
         return self.database.read(lambda database: _latest(database, kind, count))
 

@@ -29,12 +29,22 @@ def append_entry(folder: Path, host: str, entry: Entry) -> int:
 
 
 def read_entries(folder: Path, job_id: str, complain: Callable[[str], None]) -> Iterator[Entry]:
+    for path in _files(folder, f"job-{_file_name(job_id)}"):
+        yield from (entry for entry in _read_file(path, complain) if entry.job_id == job_id)
+
+
+def read_recent(folder: Path, since: float, complain: Callable[[str], None]) -> Iterator[Entry]:
+    """All that is in the files that have been written since then."""
+    for path in _files(folder, "job-*"):
+        if path.stat().st_mtime >= since:
+            yield from _read_file(path, complain)
+
+
+def _files(folder: Path, jobs: str) -> Iterator[Path]:
     if not folder.is_dir():
         raise RankwatchError(f"the job folder {folder} is not there; is it mounted on this node?")
-    job = folder / f"job-{_file_name(job_id)}"
-    for path in sorted(job.iterdir()) if job.exists() else ():
-        if path.suffix == ".jsonl" and not path.name.startswith("._") and path.is_file():
-            yield from (entry for entry in _read_file(path, complain) if entry.job_id == job_id)
+    paths = sorted(folder.glob(f"{jobs}/*.jsonl"))
+    return (path for path in paths if not path.name.startswith("._") and path.is_file())
 
 
 def _read_file(path: Path, complain: Callable[[str], None]) -> Iterator[Entry]:

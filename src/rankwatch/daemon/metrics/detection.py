@@ -12,6 +12,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from rankwatch.detect.engine import Engine
 from rankwatch.records.alert import Alert
 from rankwatch.records.alert_state import AlertState
+from rankwatch.records.cost import delay_of, is_nodes_fault
+from rankwatch.records.profile import JobEnd
 from rankwatch.records.kinds import Cause, FaultType, Severity
 from rankwatch.records.unwatched import REASONS
 
@@ -24,7 +26,8 @@ class DetectionMetrics:
         self._engine = engine
         # Prometheus sees no increase in a counter that is born at 1.
         self._faults: dict[tuple[str, str, str], int] = dict.fromkeys(itertools.product(FaultType, Cause, Severity), 0)
-        self._lost_seconds = 0.0
+        self._lost_seconds = self._cost_core_seconds = 0.0
+        self._core_seconds = dict.fromkeys(("useful", "imbalance", "communication"), 0.0)
         self.unwatched = dict.fromkeys(REASONS, 0)
         self._recent: dict[str, tuple[Alert, float]] = {}  # by id, with the time at which it expires
 
@@ -33,10 +36,19 @@ class DetectionMetrics:
         if alert.state == AlertState.CLOSED:
             self._faults[alert.type, alert.cause, alert.severity] += 1
             self._lost_seconds += alert.lost_seconds
+            self._cost_core_seconds += delay_of(alert) * (alert.job_ranks or 1) if is_nodes_fault(alert) else 0.0
             expires = time.monotonic() + FAULT_SERIES_SECONDS
         self._recent[alert.id] = (alert, expires)
         if len(self._recent) > MAX_FAULT_SERIES:
             self._evict()
+
+    def note_end(self, end: JobEnd) -> None:
+        """A node knows only its own ranks, so waiting for another node's counts as communication."""
+        for node in end.times.nodes if end.times else ():
+            assert end.times
+            self._core_seconds["useful"] += node.useful_seconds
+            self._core_seconds["imbalance"] += max(node.ranks * node.most_seconds - node.useful_seconds, 0.0)
+            self._core_seconds["communication"] += node.ranks * max(end.times.run_seconds - node.most_seconds, 0.0)
 
     def _evict(self) -> None:
         """One that has expired, or else the least of the user with the most, so that no one can hide another's."""
@@ -58,6 +70,12 @@ class DetectionMetrics:
         yield CounterMetricFamily(
             "rankwatch_lost_seconds", "Time that ranks lost to closed faults.", self._lost_seconds
         )
+        cost = "What this node's faults cost their jobs: the delay, times all of the job's ranks."
+        yield CounterMetricFamily("rankwatch_node_cost_core_seconds", cost, self._cost_core_seconds)
+        uses = CounterMetricFamily("rankwatch_core_seconds", "Of the ranks that ended here.", labels=["use"])
+        for use, seconds in self._core_seconds.items():
+            uses.add_metric([use], seconds)
+        yield uses
         yield CounterMetricFamily("rankwatch_events", "Events received, folded ones too.", tally.events)
         yield CounterMetricFamily(
             "rankwatch_events_dropped", "Events that a shim could not send.", tally.events_dropped

@@ -12,6 +12,7 @@ from rankwatch.records.profile import JobEnd
 from rankwatch.records.unwatched import Unwatched
 
 _REJECTION_LOG_SECONDS = 10.0
+_BULKY = ("profile", "times")
 
 log = structlog.get_logger()
 
@@ -25,7 +26,7 @@ class LogSink:
             case Alert():
                 log.warning("fault", **msgspec.to_builtins(message))
             case JobEnd():
-                fields = {key: value for key, value in msgspec.to_builtins(message).items() if key != "profile"}
+                fields = {key: value for key, value in msgspec.to_builtins(message).items() if key not in _BULKY}
                 (log.warning if message.flags else log.info)("job_end", **fields)
             case Unwatched():
                 log.info("job_unwatched", job_id=message.job_id, uid=message.uid, reason=message.reason)

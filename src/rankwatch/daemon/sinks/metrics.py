@@ -23,6 +23,7 @@ class MetricsSink:
                 self.detection.note(message)
             case JobEnd():
                 self.codes.note(message)
+                self.detection.note_end(message)
             case Unwatched():
                 self.detection.unwatched[message.reason] += 1
             case Beat():

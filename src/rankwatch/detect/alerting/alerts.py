@@ -6,15 +6,17 @@ from functools import partial
 from typing import Protocol
 
 from rankwatch.detect.alerting.merging import OWN_CAUSES, Fault
-from rankwatch.detect.alerting.severity import severity_of
+from rankwatch.detect.alerting.severity import is_ignored, service_of, severity_of
 from rankwatch.records.alert import Alert, Culprit
 from rankwatch.records.finding import Finding
+from rankwatch.records.inputs import Suspect
 from rankwatch.records.kinds import Cause, FaultType
 from rankwatch.records.settings import DetectionSettings
 
 TypeOf = Callable[[dict[str, float]], tuple[str, float]]
 
 _NEWS_FACTOR = 2.0
+_LISTED_PARENTS = 8
 _GREAT_SLOWDOWN = 3.0  # is news once for each rank, and a lesser one once for the job
 
 
@@ -22,6 +24,7 @@ class Job(Protocol):
     """A node's part of a job, or the whole of it."""
 
     uid: int
+    size: int
     run: str
     job_id: str
     step: str | None
@@ -32,7 +35,7 @@ class Job(Protocol):
 
 def alert_of(job: Job, host: str) -> Callable[..., Alert]:
     """Makes alerts whose keys about the job are filled in."""
-    return partial(Alert, host=host, job_id=job.job_id, step=job.step, account=job.account, run=job.run, uid=job.uid)
+    return partial(Alert, host=host, job_id=job.job_id, step=job.step, account=job.account, run=job.run, uid=job.uid, job_ranks=job.size)
 
 
 def alert_id(host: str, job: Job, *key: object) -> str:
@@ -128,6 +131,10 @@ class JobAlerts:
             end=round(fault.end + fault.clock_offset, 3) if state == "closed" else None,
             lost_seconds=round(fault.lost_seconds, 3),
             abnormality=round(lead.abnormality, 1),
-            culprit=Culprit(culprit.pid, culprit.tid, culprit.comm, culprit.uid) if culprit else None,
+            culprit=self._culprit(culprit) if culprit else None,
             evidence=fault.evidence(),
         )
+
+    def _culprit(self, one: Suspect) -> Culprit:
+        origin = one.parents[:_LISTED_PARENTS], one.cgroup or None, service_of(one.cgroup)
+        return Culprit(one.pid, one.tid, one.comm, one.uid, *origin, is_ignored(one, self.settings))

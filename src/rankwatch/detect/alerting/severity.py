@@ -21,7 +21,7 @@ def _pages(fault: Fault, settings: DetectionSettings) -> bool:
     costly = fault.lost_seconds >= settings.page_lost_seconds
     match fault.lead.kind.rule.paging:
         case Paging.WHEN_COSTLY:
-            return costly and fault.cause is Cause.EXTERNAL and not (culprit and _is_ignored(culprit, settings))
+            return costly and fault.cause is Cause.EXTERNAL and not (culprit and is_ignored(culprit, settings))
         case Paging.WHEN_LASTING:
             return costly and seconds >= settings.slow_page_seconds
         case Paging.WHEN_LOCATED:
@@ -33,11 +33,18 @@ def _pages(fault: Fault, settings: DetectionSettings) -> bool:
             return False
 
 
-def _is_ignored(suspect: Suspect, settings: DetectionSettings) -> bool:
+def is_ignored(suspect: Suspect, settings: DetectionSettings) -> bool:
+    """A name covers the processes that it starts, and the service of that name."""
+    service = service_of(suspect.cgroup) or ""
+    names = [suspect.comm, *suspect.parents, *filter(None, [service, service.removesuffix(".service")])]
     return (
         suspect.uid in settings.ignored_uids
-        or any(
-            fnmatchcase(suspect.comm, name) or suspect.comm == name[:_COMM_LENGTH] for name in settings.ignored_names
-        )
+        or any(fnmatchcase(own, name) or own == name[:_COMM_LENGTH] for name in settings.ignored_names for own in names)
         or any(fnmatchcase(f"{suspect.cgroup}/", f"/{cgroup.strip('/')}/*") for cgroup in settings.ignored_cgroups)
     )
+
+
+def service_of(cgroup: str) -> str | None:
+    """The innermost, but not a user's whole session."""
+    units = [name for name in cgroup.split("/") if name.endswith(".service") and not name.startswith("user@")]
+    return units[-1] if units else None

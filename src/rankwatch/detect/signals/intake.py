@@ -1,5 +1,6 @@
 """Keeps the signals of every thread up to date, from batches and ticks."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from rankwatch.detect.signals.region_time import (
     note_regions,
 )
 from rankwatch.detect.signals.speed import SPEED, compare_speeds, learn_speed, note_probes
+from rankwatch.detect.signals.time_use import TIME_USE, note_time_use
 from rankwatch.detect.signals.windows import WINDOWS
 from rankwatch.detect.state.baseline import find_rows
 from rankwatch.detect.state.jobs import Job, Rank
@@ -33,6 +35,7 @@ from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import CLOCK, UNITS, Batch
 
 _MAX_CORES = 1024
+_ENTERING, _LEAVING = ("MPI_Init", "MPI_Init_thread", "MPI_Session_init"), ("MPI_Finalize", "MPI_Session_finalize")
 _INSTRUCTIONS, _CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
 
 
@@ -46,6 +49,7 @@ class Signals:
         self.timings = threads.new_table(TIMING)
         self.regions = threads.new_table(REGION, REGIONS)
         self.speeds = threads.new_table(SPEED)
+        self.time_use = threads.new_table(TIME_USE)
         self.compared = False  # whether this tick compared the regions' times
         self._window = 0
         self._sampled: tuple[bytes, int, NDArray[np.int64]] = (b"", 0, np.zeros(0, np.int64))
@@ -76,7 +80,8 @@ class Signals:
             batch.contexts, batch.events, batch.readings, batch.probes if settings.probes else batch.probes[:0],
             baseline.keys, baseline.slots, baseline.used, used + MAX_CONTEXTS_A_USER - usage.contexts, baseline.rows,
             self._threads.table.rows, self.windows.rows, self.waits.rows, self.progress.rows, self.timings.rows,
-            self.regions.rows, self.speeds.rows, thread.slot, instructions_at, cycles_at,
+            self.regions.rows, self.speeds.rows, self.time_use.rows, thread.slot,
+            instructions_at, cycles_at, *_edge_calls(batch.calls),
             message.start_ns, message.end_ns, message.cpu, message.last, settings.window_seconds,
             settings.event_scoring and message.start_ns >= job.warm_from_ns, shedding, scores,
         )):  # fmt: skip
@@ -138,6 +143,11 @@ class Signals:
         return self._sampled[2]
 
 
+@lru_cache(maxsize=256)
+def _edge_calls(calls: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(next((calls.index(name) for name in names if name in calls), -1) for names in (_ENTERING, _LEAVING))
+
+
 @kernel(allocates=True, entry=True)
 def _take_batch(
     contexts: NDArray[Any],
@@ -156,9 +166,12 @@ def _take_batch(
     timings: NDArray[Any],
     regions: NDArray[Any],
     speeds: NDArray[Any],
+    time_use: NDArray[Any],
     slot: int,
     instructions_at: int,
     cycles_at: int,
+    enters: int,
+    leaves: int,
     start_ns: int,
     end_ns: int,
     cpu: int,
@@ -186,6 +199,7 @@ def _take_batch(
         note_counts(contexts, events, readings, row_of, regions[slot], instructions_at, cycles_at)
     note_probes(probes, readings, speeds[slot])
     note_progress(contexts, events, readings, progress[slot], start_ns, end_ns)
+    note_time_use(contexts, events, readings, probes, time_use[slot], start, (enters, leaves))
     thread["events_until_ns"], thread["cpu"], thread["ending"] = end_ns, cpu, last
     return used
 

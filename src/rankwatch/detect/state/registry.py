@@ -1,5 +1,7 @@
 """Admits jobs, ranks and threads within their user's quota, and forgets them when they end."""
 
+from collections.abc import Callable
+
 from rankwatch.detect.model import Model
 from rankwatch.detect.state.jobs import Job, Rank
 from rankwatch.detect.state.quotas import MAX_CONTEXTS_A_USER, MAX_THREADS_A_USER, UserUsage
@@ -20,6 +22,7 @@ class Registry:
         self.jobs_seen = 0
         self.threads = Threads()
         self.usage: dict[int, UserUsage] = {}  # by uid
+        self.on_close: Callable[[Thread], None] = lambda _: None  # while its rows are still there
         self._owners: dict[int, tuple[Job, Rank]] = {}  # by pid, which is in one run at a time
 
     def admit(self, received: Received, batch: Batch, model: Model, now_ns: int) -> tuple[Job, Rank]:
@@ -126,6 +129,7 @@ class Registry:
         self._owners[rank.pid] = job, rank
 
     def _close(self, thread: Thread) -> None:
+        self.on_close(thread)
         self.threads.close(thread)
         self.usage[thread.job.uid].threads -= 1
 

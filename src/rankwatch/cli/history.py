@@ -1,0 +1,27 @@
+"""Lists the alerts of a period, or totals them. It reads this host's history and the shared job folder, so no
+daemon need run. Core-hours are the job's delay times its ranks.
+
+example:
+  rankwatch history --since 1d --by culprit
+"""
+
+from argparse import Namespace
+
+from rankwatch.cli.parsing import Complaints, Parser, stores_config
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("--by", choices=("job", "user", "culprit"), help="total the alerts by this")
+    parser.add_stores()
+
+
+def run(options: Namespace) -> int:
+    from rankwatch.report.fleet.history import AlertRow, Total, alert_rows, totals
+    from rankwatch.report.fleet.ledger import read_ledger
+    from rankwatch.report.fleet.tables import formatted
+
+    complain = Complaints()
+    ledger = read_ledger(stores_config(options), options.since, complain)
+    rows = totals(ledger, options.by) if options.by else alert_rows(ledger)
+    print(formatted(Total if options.by else AlertRow, rows, options.format))
+    return complain.exit_code

@@ -1,0 +1,1 @@
+"""How much time a job lost, to what, and what to do."""

@@ -1,0 +1,140 @@
+"""Why one run took longer than another."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from rankwatch.records.cost import is_uneven_work
+from rankwatch.records.job_summary import JobSummary
+from rankwatch.records.kinds import Cause, FaultType, Kind
+from rankwatch.records.text import aligned, duration, printable
+
+Change = Literal["none", "ranks", "binding", "fault", "slow_core", "slow_link", "more_work", "imbalance", "communication"]
+
+SAME_RATIO = 1.1  # two like runs can differ by as much
+
+_MAIN_PART = 0.4  # of the difference that a cause must explain
+_MORE_RATIO = 1.1
+_LISTED = 5
+_PARTS = {"useful": "useful work", "imbalance": "waiting on imbalance", "communication": "communication"}
+
+
+class Difference(Struct, frozen=True):
+    """In seconds of the run: core-seconds over ranks."""
+
+    what: str
+    first: float
+    second: float
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    ratio: float  # of the second run's time to the first's
+    change: Change  # what the slower one had
+    verdict: str
+    parts: list[Difference]
+    regions: list[Difference]
+    nodes: list[Difference]  # the work of each one's busiest rank
+
+
+def compare(first: JobSummary, second: JobSummary) -> Comparison:
+    ratio, apart = second.run_seconds / first.run_seconds, second.run_seconds - first.run_seconds
+    times = f"{duration(second.run_seconds)} against {duration(first.run_seconds)}"
+    if max(ratio, 1 / ratio) < SAME_RATIO:
+        change: Change = "none"
+        verdict = f"Nothing differs beyond the usual noise: B took {times}."
+    else:
+        change, why = _cause(first, second) if apart > 0 else _cause(second, first)
+        how = f"{ratio:.2f} times as long as A" if apart > 0 else f"{1 - ratio:.0%} less time than A"
+        verdict = f"B took {how}, {times}. In {'B' if apart > 0 else 'A'}, {why}."
+    pair = first, second
+    names = _PARTS | {"fault": "faults", "unseen": "not seen"}
+    parts = [Difference(words, *(_seconds(one, name) for one in pair)) for name, words in names.items()]
+    return Comparison(
+        ratio=round(ratio, 4),
+        change=change,
+        verdict=verdict,
+        parts=[part for part in parts if part.first or part.second],
+        regions=_greatest(*({region.place: 0.0 for region in one.regions} | _by_place(one) for one in pair)),
+        nodes=_greatest(*({node.host: node.most_seconds for node in one.nodes} for one in pair), shared=True),
+    )
+
+
+def comparison_text(comparison: Comparison) -> str:
+    lines = [printable(comparison.verdict)]
+    tables = {"seconds of the run": comparison.parts, "region": comparison.regions, "busiest rank of": comparison.nodes}
+    for title, rows in tables.items() if comparison.change != "none" else ():
+        cells = [[f"{one.first:.2f}", f"{one.second:.2f}", f"{one.second - one.first:+.2f}", printable(one.what)] for one in rows]
+        lines += ["", aligned([["A", "B", "change", title], *cells])] if rows else []
+    return "\n".join(lines)
+
+
+def _seconds(summary: JobSummary, name: str) -> float:
+    return round(summary.core_seconds_of(name) / summary.core_seconds * summary.run_seconds, 3)
+
+
+def _by_place(summary: JobSummary) -> dict[str, float]:
+    seconds: dict[str, float] = {}
+    for region in summary.regions:
+        seconds[region.place] = seconds.get(region.place, 0.0) + region.core_seconds / summary.ranks
+    return seconds
+
+
+def _greatest(first: dict[str, float], second: dict[str, float], shared: bool = False) -> list[Difference]:
+    names = first.keys() & second.keys() if shared else first.keys() | second.keys()
+    rows = (Difference(name, round(first.get(name, 0.0), 3), round(second.get(name, 0.0), 3)) for name in sorted(names))
+    return sorted(rows, key=lambda row: -abs(row.second - row.first))[:_LISTED]
+
+
+def _cause(quick: JobSummary, slow: JobSummary) -> tuple[Change, str]:
+    """The words follow "In B,"."""
+    apart = slow.run_seconds - quick.run_seconds
+    grown = {name: _seconds(slow, name) - _seconds(quick, name) for name in _PARTS}
+    if slow.ranks != quick.ranks:
+        return "ranks", f"the job had {slow.ranks:,} ranks, not {quick.ranks:,}"
+    costs = {change: (seconds, words) for change, seconds, words in _faults(slow)}
+    before = {change: seconds for change, seconds, _ in _faults(quick)}
+    worst = max(costs, key=lambda change: costs[change][0] - before.get(change, 0.0), default=None)
+    if worst and costs[worst][0] - before.get(worst, 0.0) >= _MAIN_PART * apart:
+        return worst, costs[worst][1]
+    cores = [sum(node.cores for node in one.nodes) for one in (quick, slow)]
+    if cores[1] < cores[0]:
+        return "binding", f"the ranks were bound otherwise: they shared {cores[1]:,} of the {cores[0]:,} cores"
+    volume = max(slow.mpi_bytes / max(quick.mpi_bytes, 1), slow.mpi_calls / max(quick.mpi_calls, 1))
+    more = f"the work was greater, and the machine no slower: it made or sent {volume:.2f} times as much in MPI"
+    busiest = [max(one.nodes, key=lambda node: node.most_seconds) for one in (quick, slow)]
+    if grown["communication"] >= grown["useful"] + grown["imbalance"]:
+        if volume >= _MORE_RATIO:
+            return "communication", f"the job made or sent {volume:.2f} times as much in MPI"
+        return "slow_link", "the network was slower: the same messages took longer"
+    if volume >= _MORE_RATIO:
+        return "more_work", more.replace(", and the machine no slower", "")
+    speeds = [node.core_slowness for node in busiest]
+    work = max(busiest[1].most_seconds, 1e-9) / max(busiest[0].most_seconds, 1e-9)
+    if speeds[0] and speeds[1] and math.log(speeds[1] / speeds[0]) >= 0.6 * math.log(work) > 0:
+        return "slow_core", f"the machine was slower: fixed work took {speeds[1] / speeds[0]:.2f} times as long on {busiest[1].host}"
+    known = ", on cores that were as fast" if all(speeds) else ", or the cores were slower"
+    if grown["imbalance"] > 2 * max(grown["useful"], 0):
+        return "imbalance", f"the work was shared less evenly{known}"
+    return "more_work", f"the work was greater{known}"
+
+
+def _faults(summary: JobSummary) -> Iterator[tuple[Change, float, str]]:
+    """By kind: the delay, and the worst in words."""
+    alerts = {alert.id: alert for alert in summary.alerts if not is_uneven_work(alert)}
+    found: dict[Change, tuple[float, str]] = {}
+    for part in summary.parts:
+        if alert := alerts.get(part.alert_id or ""):
+            change: Change = "fault"
+            words = f"the job lost time to {part.what}"
+            if alert.type == FaultType.NETWORK:
+                change, words = "slow_link", f"the network was slower: {words}"
+            elif alert.evidence and alert.evidence.finding == Kind.CROWDED:
+                change, words = "binding", f"the ranks were bound otherwise: {words}"
+            elif alert.type == FaultType.SLOW and alert.cause == Cause.NODE:
+                change, words = "slow_core", f"the machine was slower: {words}"
+            seconds, words = found.get(change, (0.0, words))
+            found[change] = seconds + (part.delay_seconds or 0.0), words
+    return ((change, seconds, words) for change, (seconds, words) in found.items())

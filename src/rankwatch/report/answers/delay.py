@@ -1,0 +1,82 @@
+"""How much later a launch ended because of each fault.
+
+What the victims lost is not that: a rank with slack delays nobody, and two that are hit at once delay the job once. So
+where the heat map is fine enough, the delay is the time by which the job's work fell behind its pace outside faults.
+"""
+
+from collections.abc import Sequence
+
+from rankwatch.records.alert import Alert
+from rankwatch.records.cost import delay_of
+from rankwatch.records.kinds import FaultType
+from rankwatch.records.times import FULL, UNSEEN, Times
+
+_MIN_COLUMNS = 3  # of a fault, and of calm around it
+_MARGIN_SECONDS = 0.25  # a batch is spread evenly over its 200 ms
+
+_Span = tuple[float, float]
+
+
+def delays(times: Times, faults: Sequence[Alert]) -> dict[str, float]:
+    """By alert id."""
+    spans = {fault.id: _span(times, fault) for fault in faults}
+    shares = {at: cell / FULL for at, cell in enumerate(times.mean_cells) if cell != UNSEEN}
+    hit = {at for span in spans.values() for at in _columns(times, span)}
+    calm = {at: share for at, share in shares.items() if at not in hit}
+    found: dict[str, float] = {}
+    for group in _overlapping(faults, spans):
+        start, end = spans[group[0].id][0], max(spans[fault.id][1] for fault in group)
+        guesses = {fault.id: delay_of(fault) for fault in group}
+        by_rank = [sum(guesses[one.id] for one in group if rank in one.ranks[:1]) for rank in {one.ranks[0] for one in group if one.ranks}]
+        total = _fallen_behind(times, group, (start, end), shares, calm)
+        total = min(max(by_rank, default=0.0) if total is None else total, end - start)
+        found |= {key: total * guess / max(sum(guesses.values()), 1e-9) for key, guess in guesses.items()}
+    return found
+
+
+def victims_work(times: Times, fault: Alert) -> float:
+    """The seconds of its victims that passed for useful, but were lost."""
+    if fault.type in (FaultType.HANG, FaultType.NETWORK):
+        return 0.0
+    if fault.type == FaultType.SLOW:
+        return fault.lost_seconds
+    rows = [row for row in times.rows if any(row.first <= rank <= row.last for rank in fault.ranks[:64])]
+    columns = _columns(times, _span(times, fault), margin=0.0)
+    cells = [cell for row in rows for cell in row.cells[columns.start : columns.stop] if cell != UNSEEN]
+    return fault.lost_seconds * (sum(cells) / len(cells) / FULL if cells else 1.0)  # it is robbed inside MPI too
+
+
+def _span(times: Times, fault: Alert) -> _Span:
+    start = min(max(fault.start - times.start, 0.0), times.run_seconds)
+    return start, max(min(times.run_seconds, (fault.end or float("inf")) - times.start), start)
+
+
+def _columns(times: Times, span: _Span, margin: float = _MARGIN_SECONDS) -> range:
+    first, last = (int(max(moment, 0.0) / times.column_seconds) for moment in (span[0] - margin, span[1] + margin))
+    return range(first, min(last + 1, len(times.mean_cells)))
+
+
+def _overlapping(faults: Sequence[Alert], spans: dict[str, _Span]) -> list[list[Alert]]:
+    groups: list[list[Alert]] = []
+    until = -1.0
+    for fault in sorted(faults, key=lambda fault: spans[fault.id]):
+        if spans[fault.id][0] > until:
+            groups.append([])
+        groups[-1].append(fault)
+        until = max(until, spans[fault.id][1])
+    return groups
+
+
+def _fallen_behind(
+    times: Times, group: list[Alert], span: _Span, shares: dict[int, float], calm: dict[int, float]
+) -> float | None:
+    columns, width = _columns(times, span), times.column_seconds
+    hang = any(fault.type == FaultType.HANG for fault in group)
+    if hang or span[1] - span[0] < _MIN_COLUMNS * width or len(calm) < _MIN_COLUMNS or not shares.keys() >= set(columns):
+        return None
+    nearest = sorted(calm, key=lambda at: max(columns.start - at, at - columns.stop))[: max(len(columns), 12)]
+    if (pace := sum(calm[at] for at in nearest) / len(nearest)) < 0.05:
+        return None
+    seconds = {at: min(width, max(times.run_seconds - at * width, 0.0)) for at in columns}
+    work = sum(shares[at] * seconds[at] for at in columns) - sum(victims_work(times, one) for one in group) / times.ranks
+    return min(max(sum(seconds.values()) - work / pace, 0.0), 1.25 * sum(fault.lost_seconds for fault in group))

@@ -1,0 +1,1 @@
+"""Answers for those who run the machine, from the stored alerts of many jobs."""

@@ -1,0 +1,53 @@
+"""The alerts of a period, each with what it cost its job."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rankwatch.daemon.settings.config import Config
+from rankwatch.records import defaults
+from rankwatch.records.alert import Alert
+from rankwatch.records.cost import delay_of
+from rankwatch.records.entries import Entry
+from rankwatch.records.errors import RankwatchError
+from rankwatch.records.profile import JobEnd
+from rankwatch.store.history import History
+from rankwatch.store.job_folder import read_recent
+
+
+@dataclass(frozen=True, slots=True)
+class Costed:
+    alert: Alert
+    core_hours: float
+
+    @property
+    def job(self) -> tuple[int | None, str]:
+        return self.alert.uid, self.alert.job_id
+
+    @property
+    def user(self) -> str:
+        return self.alert.user or str(self.alert.uid)
+
+    @property
+    def culprit(self) -> str | None:
+        return self.alert.culprit.owner if self.alert.culprit else None
+
+
+def read_ledger(config: Config, seconds: float, complain: Callable[[str], None]) -> list[Costed]:
+    """From the job folder, which has all nodes, and from this host's history. No daemon need run."""
+    since, history = time.time() - seconds, History(Path(config.state or defaults.STATE))
+    if not (config.job_folder or history.path.exists()):
+        raise RankwatchError(f"there is no history at {history.path}, and no job folder; give --state or --job-folder")
+    entries: list[Entry] = list(read_recent(Path(config.job_folder), since, complain)) if config.job_folder else []
+    entries += history.since(since) if history.path.exists() else []
+    sizes = {(end.uid, end.run): end.profile.ranks for end in entries if isinstance(end, JobEnd)}
+    alerts: dict[str, Alert] = {}
+    for alert in entries:
+        if isinstance(alert, Alert) and not (alert.id in alerts and alerts[alert.id].end):
+            alerts[alert.id] = alert
+    return [
+        Costed(alert, delay_of(alert) * (alert.job_ranks or sizes.get((alert.uid or 0, alert.run or ""), len(alert.ranks))) / 3600)
+        for alert in sorted(alerts.values(), key=lambda alert: alert.start)
+        if (alert.end or time.time()) >= since
+    ]

@@ -1,0 +1,78 @@
+"""`nodes` and `history`, on a job folder and a history that no daemon has open."""
+
+import csv
+import json
+import subprocess
+
+import pytest
+
+from rankwatch.records.alert import Culprit, Evidence
+from rankwatch.store.history import History
+from rankwatch.store.job_folder import append_entry
+from rigs.entries import fault_at
+from rigs.service import RANKWATCH, ROOT, rankwatch
+
+BACKUP = Culprit(9, 9, "gzip", 0, ["sh", "backup-agent"], "/system.slice/backup.service", "backup.service")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, slow = tmp_path_factory.mktemp("jobs"), Evidence("slow", 0.3, [], "clock")
+    alerts = [
+        *(fault_at("hot", job, 36, uid=1000 + job, cause="node", type="slow", evidence=slow, job_ranks=100) for job in (1, 2)),
+        *(fault_at("once", 3, 36, culprit=BACKUP, job_ranks=10) for _ in range(3)),
+        *(fault_at("uneven", job, 3600, cause="own_job", type="slow") for job in (4, 5)),
+        *(fault_at("excused", job, 36, culprit=Culprit(9, 9, "=cmd|\x1b[2J", 0, ignored=True)) for job in (6, 7)),
+        *(fault_at("mended", job, 36, ago=3 * 86_400) for job in (8, 9)),
+    ]
+    for alert in alerts:
+        append_entry(folder, alert.host, alert)
+    return folder
+
+
+def ask(folder, *words):
+    result = rankwatch(*words, "--job-folder", folder, "--state", folder)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def test_nodes_are_ranked_by_their_cost_and_a_drain_needs_more_than_one_job(folder):
+    rows = [tuple(row.values()) for row in json.loads(ask(folder, "nodes", "--json"))]
+    assert rows == [
+        ("hot", 2.0, 2, 2, 2, "clock", [], True),
+        ("once", 0.3, 3, 1, 1, "stolen_core", ["backup.service"], False),
+        ("excused", 0.04, 2, 2, 1, "stolen_core", ["=cmd|\x1b[2J"], False),
+    ]
+    assert "mended" in ask(folder, "nodes", "--since", "1w")
+
+
+def test_history_lists_and_totals_and_users_text_stays_text(folder):
+    rows = list(csv.DictReader(ask(folder, "history", "--csv").splitlines()))
+    assert (len(rows), {row["culprit"] for row in rows if row["ignored"] == "yes"}) == (9, {"'=cmd|\\x1b[2J"})
+    table = ask(folder, "history", "--by", "culprit")
+    assert "\x1b" not in table
+    assert next(line for line in table.splitlines() if "backup" in line).split() == ["backup.service", "3", "108", "0.3", "1", "1", "1"]
+
+
+def test_history_reads_a_nodes_own_store_and_counts_an_alert_once(tmp_path):
+    alert = fault_at("n1", 1, 2)
+    History(tmp_path).add([alert], 90, 1e9)
+    append_entry(tmp_path, "n1", alert)
+    for flags in (["--job-folder", tmp_path], []):
+        (row,) = json.loads(rankwatch("history", "--by", "job", "--json", "--state", tmp_path, *flags).stdout)
+        assert (row["name"], row["alerts"]) == ("1", 1)
+
+
+def test_a_period_that_is_none_is_refused():
+    result = rankwatch("history", "--since", "yesterday")
+    assert (result.returncode, "such as 30m" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("host", "said"), [("hot", "1 rankwatch: clock in 2 jobs, 2 core-hours\n"), ("once", "")])
+def test_the_check_for_nhc_fails_only_on_a_node_that_should_be_drained(folder, tmp_path, host, said):
+    (tmp_path / "config").write_text(f'host = "{host}"\njob_folder = "{folder}"\nstate = "{tmp_path}"')
+    (command := tmp_path / "rankwatch").write_text(f'#!/bin/sh\nexec {" ".join(RANKWATCH)} "$@"')
+    command.chmod(0o755)
+    script = f'die() {{ echo "$@"; }}; . {ROOT}/deploy/nhc/rankwatch.nhc; RANKWATCH_COMMAND={command} check_rankwatch --config {tmp_path}/config'
+    result = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (bool(said), said)
