@@ -54,7 +54,10 @@ def main(usual, larger):
     for change, first, second in trials:
         found, delays = compare(first, second), [second.delay_seconds, round(second.run_seconds - undisturbed, 2)]
         told = {"change": change, "told": found.change, "ratio": found.ratio}
-        print(json.dumps(told | ({"estimated and true delay": delays} if change in ("fault", "slow_core") else {})), flush=True)
+        print(
+            json.dumps(told | ({"estimated and true delay": delays} if change in ("fault", "slow_core") else {})),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import time
 
+import pytest
 from msgspec.structs import replace
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
@@ -8,7 +9,6 @@ from rankwatch.daemon.metrics.detection import FAULT_SERIES_SECONDS, MAX_FAULT_S
 from rigs import entries
 from rigs.answers import ended, job
 from rigs.entries import fault_at
-import pytest
 from rigs.scenes import Scene
 
 
@@ -63,4 +63,6 @@ def test_a_nodes_cost_is_its_jobs_delay_times_all_their_ranks_and_leaves_out_the
         metrics.note(fault_at("n1", 1, 3.0, job_ranks=100, cause=cause))
     metrics.note_end(ended(job(0, 0.4).run(0.9))[0][0])
     assert [one.value for one in scrape(metrics, "rankwatch_node_cost_core_seconds_total")] == [300]
-    assert [one.value for one in scrape(metrics, "rankwatch_core_seconds_total")] == pytest.approx([1.4, 0.4, 0.2], abs=0.01)
+    assert [one.value for one in scrape(metrics, "rankwatch_core_seconds_total")] == pytest.approx(
+        [1.4, 0.4, 0.2], abs=0.01
+    )

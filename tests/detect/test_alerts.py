@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from rankwatch.records.alert import Culprit
-from rankwatch.records.inputs import ROAMING, Exited, Stop
 from rankwatch.records.explanation import explain
+from rankwatch.records.inputs import ROAMING, Exited, Stop
 from rankwatch.records.text import describe
 from rigs.scenes import LAUNCHER, FakeRank, Scene, period, suspect
 

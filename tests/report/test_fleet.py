@@ -19,7 +19,10 @@ BACKUP = Culprit(9, 9, "gzip", 0, ["sh", "backup-agent"], "/system.slice/backup.
 def folder(tmp_path_factory):
     folder, slow = tmp_path_factory.mktemp("jobs"), Evidence("slow", 0.3, [], "clock")
     alerts = [
-        *(fault_at("hot", job, 36, uid=1000 + job, cause="node", type="slow", evidence=slow, job_ranks=100) for job in (1, 2)),
+        *(
+            fault_at("hot", job, 36, uid=1000 + job, cause="node", type="slow", evidence=slow, job_ranks=100)
+            for job in (1, 2)
+        ),
         *(fault_at("once", 3, 36, culprit=BACKUP, job_ranks=10) for _ in range(3)),
         *(fault_at("uneven", job, 3600, cause="own_job", type="slow") for job in (4, 5)),
         *(fault_at("excused", job, 36, culprit=Culprit(9, 9, "=cmd|\x1b[2J", 0, ignored=True)) for job in (6, 7)),
@@ -51,7 +54,15 @@ def test_history_lists_and_totals_and_users_text_stays_text(folder):
     assert (len(rows), {row["culprit"] for row in rows if row["ignored"] == "yes"}) == (9, {"'=cmd|\\x1b[2J"})
     table = ask(folder, "history", "--by", "culprit")
     assert "\x1b" not in table
-    assert next(line for line in table.splitlines() if "backup" in line).split() == ["backup.service", "3", "108", "0.3", "1", "1", "1"]
+    assert next(line for line in table.splitlines() if "backup" in line).split() == [
+        "backup.service",
+        "3",
+        "108",
+        "0.3",
+        "1",
+        "1",
+        "1",
+    ]
 
 
 def test_history_reads_a_nodes_own_store_and_counts_an_alert_once(tmp_path):
@@ -73,6 +84,7 @@ def test_the_check_for_nhc_fails_only_on_a_node_that_should_be_drained(folder, t
     (tmp_path / "config").write_text(f'host = "{host}"\njob_folder = "{folder}"\nstate = "{tmp_path}"')
     (command := tmp_path / "rankwatch").write_text(f'#!/bin/sh\nexec {" ".join(RANKWATCH)} "$@"')
     command.chmod(0o755)
-    script = f'die() {{ echo "$@"; }}; . {ROOT}/deploy/nhc/rankwatch.nhc; RANKWATCH_COMMAND={command} check_rankwatch --config {tmp_path}/config'
+    script = f'die() {{ echo "$@"; }}; . {ROOT}/deploy/nhc/rankwatch.nhc; '
+    script += f"RANKWATCH_COMMAND={command} check_rankwatch --config {tmp_path}/config"
     result = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (bool(said), said)

@@ -11,7 +11,10 @@ from rigs.scenes import FakeCore, FakeRank, Scene
 
 def job(*waiting, **changes):
     """Each rank works for 90% of its time, less what it waits."""
-    ranks = [FakeRank(r, 100 + r, r, size=len(waiting), waiting=one, core=FakeCore(), **changes) for r, one in enumerate(waiting)]
+    ranks = [
+        FakeRank(r, 100 + r, r, size=len(waiting), waiting=one, core=FakeCore(), **changes)
+        for r, one in enumerate(waiting)
+    ]
     return Scene(ranks)
 
 
@@ -46,7 +49,10 @@ def hung():
 
 def large(nodes=625):
     """16 ranks a node, of which one node is robbed; with more alerts than a page lists."""
-    ((calm,), _), ((hit,), alerts) = ended(job(*[0.1] * 16).run(12)), ended(robbed(job(*[0.1] * 16).run(4), [3], 4).run(4))
+    ((calm,), _), ((hit,), alerts) = (
+        ended(job(*[0.1] * 16).run(12)),
+        ended(robbed(job(*[0.1] * 16).run(4), [3], 4).run(4)),
+    )
     ends, many = [], []
     for node in range(nodes):
         end, first = hit if node == 400 else calm, 16 * node
@@ -60,5 +66,9 @@ def large(nodes=625):
         if node % 5 == 0:
             share = 1 if node == 400 else 0.01
             alert: Alert = alerts[0]
-            many.append(replace(alert, id=str(node), host=f"n{node}", ranks=[first + 3], lost_seconds=share * alert.lost_seconds))
+            many.append(
+                replace(
+                    alert, id=str(node), host=f"n{node}", ranks=[first + 3], lost_seconds=share * alert.lost_seconds
+                )
+            )
     return summarise(ends, many)

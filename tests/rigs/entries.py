@@ -2,7 +2,6 @@
 
 import time
 import uuid
-
 from functools import cache
 
 from msgspec.structs import replace

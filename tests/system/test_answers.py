@@ -17,7 +17,9 @@ def efficiencies(path):
     return [efficiency[name] for name in ("load_balance", "communication", "parallel")]
 
 
-@pytest.mark.parametrize(("mpi", "way"), [(OPEN_MPI, "test"), (MPICH, "probe"), (OPEN_MPI, "nap")], ids=["test", "probe", "nap"])
+@pytest.mark.parametrize(
+    ("mpi", "way"), [(OPEN_MPI, "test"), (MPICH, "probe"), (OPEN_MPI, "nap")], ids=["test", "probe", "nap"]
+)
 def test_the_efficiencies_are_those_that_the_job_measures_of_itself_however_it_waits(mpi, way, tmp_path):
     program = mpi.build(PROGRAMS / "self_timed.c", tmp_path / "program")
     result = rankwatch("run", "--summary", tmp_path / "s.json", "--", *mpi.launch(program, way))

@@ -150,9 +150,16 @@ def test_a_jobs_summary_is_appended_to_its_output_as_its_owner(cluster, program,
     job = cluster.submit(f"srun {program} 0.3", "--nodes=2")
     cluster.ends(job, 2)
     cluster.output(job)
-    (config := tmp_path / "rankwatch").write_text(f'#!/bin/sh\nexec {shlex.join(RANKWATCH)} "$@" --job-folder {cluster.folder}/shared')
+    (config := tmp_path / "rankwatch").write_text(
+        f'#!/bin/sh\nexec {shlex.join(RANKWATCH)} "$@" --job-folder {cluster.folder}/shared'
+    )
     config.chmod(0o755)
-    epilog = {"SLURM_JOB_ID": job, "SLURM_JOB_UID": str(USER.pw_uid), "SLURM_JOB_GID": str(USER.pw_gid), "RANKWATCH_COMMAND": config}
+    epilog = {
+        "SLURM_JOB_ID": job,
+        "SLURM_JOB_UID": str(USER.pw_uid),
+        "SLURM_JOB_GID": str(USER.pw_gid),
+        "RANKWATCH_COMMAND": config,
+    }
     for node in reversed(NODES):
         cluster.run(ROOT / "deploy/slurm/append-summary", root=True, SLURMD_NODENAME=node, **epilog)
     output = cluster.output(job)

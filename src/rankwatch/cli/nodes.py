@@ -16,7 +16,9 @@ from rankwatch.records.errors import UsageError
 
 def add_arguments(parser: Parser) -> None:
     action = parser.add_mutually_exclusive_group()
-    action.add_argument("--check", action="store_true", help="for NHC: fail with the reason if this node should be drained")
+    action.add_argument(
+        "--check", action="store_true", help="for NHC: fail with the reason if this node should be drained"
+    )
     action.add_argument("--drain", action="store_true", help="drain the advised nodes with scontrol")
     parser.add_argument("--dry-run", action="store_true", help="only say what --drain would do")
     parser.add_argument("--max-drained", type=count, default=1, metavar="N", help="at any one time (default: 1)")

@@ -90,21 +90,29 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--json", action="store_true", help="print JSON")
 
     def add_job_folder(self) -> None:
-        self.add_argument("--job-folder", metavar="DIR", help="where the daemons share job ends (default: as configured)")
+        self.add_argument(
+            "--job-folder", metavar="DIR", help="where the daemons share job ends (default: as configured)"
+        )
 
     def add_stores(self) -> None:
         """The flags that `stores_config` reads, a period and a format."""
-        self.add_argument("--since", type=period, default="1d", metavar="TIME", help="as in 30m, 12h, 1d or 1w (default: 1d)")
+        self.add_argument(
+            "--since", type=period, default="1d", metavar="TIME", help="as in 30m, 12h, 1d or 1w (default: 1d)"
+        )
         self.add_argument("--format", choices=("table", "json", "csv"), default="table", help="default: table")
         for form in ("json", "csv"):
             self.add_argument(f"--{form}", dest="format", action="store_const", const=form, help=f"as --format {form}")
-        self.add_argument("--config", type=Path, metavar="F", help=f"the daemon's settings (default: {defaults.CONFIG})")
+        self.add_argument(
+            "--config", type=Path, metavar="F", help=f"the daemon's settings (default: {defaults.CONFIG})"
+        )
         self.add_argument("--state", metavar="DIR", help="a daemon's or a judge's history (default: as configured)")
         self.add_job_folder()
         self.set_defaults(socket=None)
 
     def add_answers(self) -> None:
-        self.add_argument("--summary", type=Path, metavar="F.json", help="write where the time went here, for `compare`")
+        self.add_argument(
+            "--summary", type=Path, metavar="F.json", help="write where the time went here, for `compare`"
+        )
         self.add_argument("--report", type=page, metavar="F.html", help="write it as a page, or to F.png as a picture")
 
     def add_job(self) -> None:

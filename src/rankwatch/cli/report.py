@@ -13,7 +13,9 @@ from rankwatch.cli.parsing import Parser, page
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("trace", type=Path, metavar="DIR", help="a recorded run")
-    parser.add_argument("-o", "--output", type=page, required=True, metavar="F.html", help="the page, or F.png for its picture")
+    parser.add_argument(
+        "-o", "--output", type=page, required=True, metavar="F.html", help="the page, or F.png for its picture"
+    )
     parser.add_model()
 
 

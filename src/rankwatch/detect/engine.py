@@ -23,9 +23,9 @@ from rankwatch.detect.signals.abnormality import SCORE
 from rankwatch.detect.signals.intake import Signals
 from rankwatch.detect.state.jobs import Job, Rank
 from rankwatch.detect.state.registry import OverQuotaError, Registry
+from rankwatch.detect.state.threads import Thread
 from rankwatch.detect.state.validation import check_rows
 from rankwatch.detect.summaries import Summaries
-from rankwatch.detect.state.threads import Thread
 from rankwatch.detect.times import JobTimes
 from rankwatch.records.alert import Alert
 from rankwatch.records.finding import Finding, Requests

@@ -60,7 +60,9 @@ class JobTimes:
             host, len(ranks), round(sum(useful), 4), round(max(useful), 4), busiest.rank.rank,
             len({one.cpu for one in ranks}), _core_slowness(busiest.use),
         )  # fmt: skip
-        rows = [Row(one.rank.rank, one.rank.rank, _cells(own[:, :used])) for one, own in zip(ranks, columns, strict=True)]
+        rows = [
+            Row(one.rank.rank, one.rank.rank, _cells(own[:, :used])) for one, own in zip(ranks, columns, strict=True)
+        ]
         return Times(
             start=round(began + clock_offset, 3),
             run_seconds=round(max(spans), 4),

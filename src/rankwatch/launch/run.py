@@ -16,12 +16,14 @@ from rankwatch.boundary import Boundary
 from rankwatch.daemon.users import UserNames
 from rankwatch.detect.model import Model
 from rankwatch.fingerprint.model import CodeModel
+from rankwatch.fingerprint.policy import fingerprint
 from rankwatch.launch.court import Reach
 from rankwatch.launch.killer import HANG_EXIT_CODE, HangKiller
 from rankwatch.launch.other_nodes import named_hosts
 from rankwatch.launch.private import PrivateDaemon, private_daemon
 from rankwatch.launch.signals import SignalRelay
 from rankwatch.records.alert import Alert
+from rankwatch.records.job_summary import JobSummary
 from rankwatch.records.kinds import FaultType
 from rankwatch.records.outputs import OutputFile
 from rankwatch.records.profile import JobEnd, Profile, add_calls
@@ -29,8 +31,6 @@ from rankwatch.records.text import describe
 from rankwatch.report.answers.files import answer_files
 from rankwatch.report.answers.summary import summarise
 from rankwatch.report.run_summary import closing_lines
-from rankwatch.records.job_summary import JobSummary
-from rankwatch.fingerprint.policy import fingerprint
 from rankwatch.report.symbols import told
 
 

@@ -10,7 +10,11 @@ _UNEVEN_WORK = (Kind.OWN_WORK, Kind.LONG_TASK)
 def is_uneven_work(alert: Alert) -> bool:
     """Then it is part of the job's imbalance, and no fault."""
     finding, reason = (alert.evidence.finding, alert.evidence.reason) if alert.evidence else (None, None)
-    return finding in _UNEVEN_WORK or reason == Reason.CAME_BACK or (finding == Kind.STRAGGLER and alert.cause != Cause.NODE)
+    return (
+        finding in _UNEVEN_WORK
+        or reason == Reason.CAME_BACK
+        or (finding == Kind.STRAGGLER and alert.cause != Cause.NODE)
+    )
 
 
 def is_nodes_fault(alert: Alert) -> bool:

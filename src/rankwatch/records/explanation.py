@@ -54,8 +54,9 @@ def explain(alert: Alert, name_site: NameSite) -> str:
 def advice_on(alert: Alert) -> str | None:
     if alert.culprit and alert.culprit.ignored:
         return "The site has chosen to ignore this culprit."
-    evidence = alert.evidence
-    return evidence and (evidence.advice or rule_of(evidence.finding).advice or _ADVICE.get(alert.cause))
+    if not (evidence := alert.evidence):
+        return None
+    return evidence.advice or rule_of(evidence.finding).advice or _ADVICE.get(alert.cause)
 
 
 def _origin(culprit: Culprit) -> str | None:

@@ -72,7 +72,11 @@ def describe_end(end: JobEnd, faults: bool = False) -> str:
     notes += f"; {end.events_dropped:,} events dropped" if end.events_dropped else ""
     notes += f"; with the model trained on {end.application}" if end.application else ""
     notes += "" if end.finalized else "; it did not reach MPI_Finalize"
-    notes += f"; {counted(end.faults, 'fault')}, in which its ranks lost {end.lost_seconds:.2f} s" if faults and end.faults else ""
+    notes += (
+        f"; {counted(end.faults, 'fault')}, in which its ranks lost {end.lost_seconds:.2f} s"
+        if faults and end.faults
+        else ""
+    )
     notes += f"; code: {code_words(end.code, end.score)}"
     notes += "".join(f", {_FLAG_PHRASES.get(flag, flag)}" for flag in end.flags)
     return printable(f"{end.program}: {profile_words(end.profile)}{notes}")

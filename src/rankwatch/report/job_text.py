@@ -1,14 +1,14 @@
 """Answers "why was my job slow?" in a few lines, for a job of any size."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd, add_calls
 from rankwatch.records.text import clock_time, counted, duration, printable
 from rankwatch.records.unwatched import REASONS
-from rankwatch.report.job import JobStory
 from rankwatch.report.answers.launches import launches_of
 from rankwatch.report.answers.text import detail_lines, split_line
+from rankwatch.report.job import JobStory
 from rankwatch.report.symbols import last_positions, told
 
 _LISTED = 10

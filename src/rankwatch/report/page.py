@@ -2,8 +2,8 @@
 
 from base64 import b64encode
 from datetime import UTC, datetime
-
 from pathlib import Path
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rankwatch.records.errors import RankwatchError

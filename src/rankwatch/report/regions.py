@@ -40,7 +40,9 @@ class Regions:
             )
             paths = batch.message.paths.split(b"\0")
             if region.site and not region.at and context["module"] < len(paths):
-                region.at = alert.Region("", "", "", int(context["offset"]), paths[context["module"]].decode(errors="replace"), [])
+                region.at = alert.Region(
+                    "", "", "", int(context["offset"]), paths[context["module"]].decode(errors="replace"), []
+                )
             region.victim_events += int(counts[index])
             region.lost_seconds += float(lost[index])
 

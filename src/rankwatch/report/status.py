@@ -25,7 +25,10 @@ def status_text(status: Status) -> str:
         for job in status.jobs
     ]
     table = aligned([["job", "user", "program", "ranks", "time", "faults", "lost"], *rows]) if rows else ""
-    ends = [f"{clock_time(end.end)} job {printable(end.job_id)}, {describe_end(end, faults=True)}" for end in status.recent_ends]
+    ends = [
+        f"{clock_time(end.end)} job {printable(end.job_id)}, {describe_end(end, faults=True)}"
+        for end in status.recent_ends
+    ]
     sections = {
         "Jobs": table.splitlines(),
         "Open alerts": list(map(describe, status.open_alerts)),

@@ -29,7 +29,9 @@ def test_it_is_small_needs_no_network_and_its_totals_agree_with_its_rows(page):
     assert not re.search(r'<script|(src|href)="(?!data:)', page)
     for name in ("parts", "regions"):
         table = re.search(f'<table id="{name}">(.*?)</table>', page, re.S)[1]
-        *rows, total = ((float(a.replace(",", "")), int(b)) for a, b in re.findall(r'>([\d,.]+)</td><td class="n">(\d+)%', table))
+        *rows, total = (
+            (float(a.replace(",", "")), int(b)) for a, b in re.findall(r'>([\d,.]+)</td><td class="n">(\d+)%', table)
+        )
         assert [sum(column) for column in zip(*rows, strict=True)] == pytest.approx(total, abs=0.1)
 
 
@@ -46,7 +48,13 @@ def test_a_name_that_ends_in_png_gets_the_picture():
 @pytest.mark.long
 def test_a_browser_shows_the_verdict_and_the_heat_map(page, tmp_path):
     (tmp_path / "page.html").write_text(page)
-    browser = ["chromium", "--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND", "--window-size=1100,1400"]
+    browser = [
+        "chromium",
+        "--headless",
+        "--no-sandbox",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        "--window-size=1100,1400",
+    ]
     flags = [f"--user-data-dir={tmp_path}", f"--screenshot={tmp_path}/shot.png"]
     subprocess.run([*browser, *flags, tmp_path / "page.html"], check=True, capture_output=True)
     pixels = imread(tmp_path / "shot.png")[:, :, :3]

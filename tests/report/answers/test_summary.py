@@ -16,7 +16,9 @@ from rigs.service import FIXTURES
 
 
 def shares(summary):
-    return {name: summary.core_seconds_of(name) / summary.core_seconds for name in {part.name for part in summary.parts}}
+    return {
+        name: summary.core_seconds_of(name) / summary.core_seconds for name in {part.name for part in summary.parts}
+    }
 
 
 def test_a_healthy_job_gets_three_lines():
@@ -30,7 +32,9 @@ def test_a_healthy_job_gets_three_lines():
 def test_the_efficiencies_follow_their_definitions_and_the_busiest_rank_is_named():
     summary = summary_of(job(0.7, 0.1, 0.7, 0.7).run(5))
     efficiency = summary.efficiency
-    assert (efficiency.load_balance, efficiency.communication, efficiency.parallel) == pytest.approx((0.35 / 0.8, 0.8, 0.35), abs=1e-3)
+    assert (efficiency.load_balance, efficiency.communication, efficiency.parallel) == pytest.approx(
+        (0.35 / 0.8, 0.8, 0.35), abs=1e-3
+    )
     assert shares(summary) == pytest.approx({"useful": 0.35, "imbalance": 0.45, "communication": 0.2}, abs=1e-3)
     assert summary.verdict.startswith("solver spent 45% of its core time waiting for rank 1")
     assert summary.parts[1].place == "the computation before MPI_Send at solver+0x0"
@@ -66,12 +70,18 @@ def test_what_was_not_watched_is_never_called_free_of_faults():
     for rank in silent.ranks:
         rank.silent = True
     killed = summary_of(silent.run(3), finalized=False)
-    assert (partly.unwatched, killed.unwatched) == (["2 of 4 ranks"], ["3.0 s of each rank's time, from which no event came"])
+    assert (partly.unwatched, killed.unwatched) == (
+        ["2 of 4 ranks"],
+        ["3.0 s of each rank's time, from which no event came"],
+    )
     assert all("no faults" not in one.verdict and "as far as it was watched" in one.verdict for one in (partly, killed))
 
 
 @settings(max_examples=15)
-@given(st.lists(st.floats(0, 0.85), min_size=1, max_size=4), st.lists(st.tuples(st.integers(0, 3), st.floats(0.3, 2)), max_size=3))
+@given(
+    st.lists(st.floats(0, 0.85), min_size=1, max_size=4),
+    st.lists(st.tuples(st.integers(0, 3), st.floats(0.3, 2)), max_size=3),
+)
 def test_the_parts_add_up_and_none_is_negative(waiting, faults):
     scene = job(*waiting).run(1)
     for rank, seconds in faults:
@@ -112,7 +122,9 @@ def test_compare_names_the_change_whichever_run_comes_first(change):
     usual, changed = summary_of(job(0, 0).run(10)), summary_of(CHANGES[change]())
     forth, back = compare(usual, changed), compare(changed, usual)
     assert (forth.change, back.change) == (change, change)
-    assert sum(part.second - part.first for part in forth.parts) == pytest.approx(changed.run_seconds - usual.run_seconds, abs=0.01)
+    assert sum(part.second - part.first for part in forth.parts) == pytest.approx(
+        changed.run_seconds - usual.run_seconds, abs=0.01
+    )
     assert comparison_text(back).startswith("Nothing differs" if change == "none" else "B took")
 
 
@@ -123,7 +135,11 @@ def test_a_summary_is_read_as_it_was_written(tmp_path, save):
     assert read_summary(tmp_path / "s.json") == summary
 
 
-@pytest.mark.parametrize(("text", "cause"), [("", "not a summary"), ('{"schema": 2}', "upgrade"), ("[" * 99_999, "not a summary")], ids=["empty", "newer", "deep"])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "not a summary"), ('{"schema": 2}', "upgrade"), ("[" * 99_999, "not a summary")],
+    ids=["empty", "newer", "deep"],
+)
 def test_what_is_no_summary_is_refused_by_name(tmp_path, text, cause):
     (tmp_path / "s.json").write_text(text)
     with pytest.raises(RankwatchError, match=cause):

@@ -13,8 +13,8 @@ from rankwatch.detect.engine import Engine
 from rankwatch.records.alert import Alert
 from rankwatch.records.alert_state import AlertState
 from rankwatch.records.cost import delay_of, is_nodes_fault
-from rankwatch.records.profile import JobEnd
 from rankwatch.records.kinds import Cause, FaultType, Severity
+from rankwatch.records.profile import JobEnd
 from rankwatch.records.unwatched import REASONS
 
 MAX_FAULT_SERIES = 100

@@ -35,7 +35,16 @@ class Job(Protocol):
 
 def alert_of(job: Job, host: str) -> Callable[..., Alert]:
     """Makes alerts whose keys about the job are filled in."""
-    return partial(Alert, host=host, job_id=job.job_id, step=job.step, account=job.account, run=job.run, uid=job.uid, job_ranks=job.size)
+    return partial(
+        Alert,
+        host=host,
+        job_id=job.job_id,
+        step=job.step,
+        account=job.account,
+        run=job.run,
+        uid=job.uid,
+        job_ranks=job.size,
+    )
 
 
 def alert_id(host: str, job: Job, *key: object) -> str:

@@ -76,12 +76,13 @@ class Signals:
         used, names, instructions_at, cycles_at = baseline.used, message.counters, -1, -1
         if _INSTRUCTIONS in names and _CYCLES in names:
             instructions_at, cycles_at = names.index(_INSTRUCTIONS), names.index(_CYCLES)
+        init_at, finalize_at = _edge_calls(batch.calls)
         while baseline.reach(_take_batch(
             batch.contexts, batch.events, batch.readings, batch.probes if settings.probes else batch.probes[:0],
             baseline.keys, baseline.slots, baseline.used, used + MAX_CONTEXTS_A_USER - usage.contexts, baseline.rows,
             self._threads.table.rows, self.windows.rows, self.waits.rows, self.progress.rows, self.timings.rows,
             self.regions.rows, self.speeds.rows, self.time_use.rows, thread.slot,
-            instructions_at, cycles_at, *_edge_calls(batch.calls),
+            instructions_at, cycles_at, init_at, finalize_at,
             message.start_ns, message.end_ns, message.cpu, message.last, settings.window_seconds,
             settings.event_scoring and message.start_ns >= job.warm_from_ns, shedding, scores,
         )):  # fmt: skip

@@ -11,7 +11,9 @@ from rankwatch.records.job_summary import JobSummary
 from rankwatch.records.kinds import Cause, FaultType, Kind
 from rankwatch.records.text import aligned, duration, printable
 
-Change = Literal["none", "ranks", "binding", "fault", "slow_core", "slow_link", "more_work", "imbalance", "communication"]
+Change = Literal[
+    "none", "ranks", "binding", "fault", "slow_core", "slow_link", "more_work", "imbalance", "communication"
+]
 
 SAME_RATIO = 1.1  # two like runs can differ by as much
 
@@ -57,8 +59,8 @@ def compare(first: JobSummary, second: JobSummary) -> Comparison:
         change=change,
         verdict=verdict,
         parts=[part for part in parts if part.first or part.second],
-        regions=_greatest(*({region.place: 0.0 for region in one.regions} | _by_place(one) for one in pair)),
-        nodes=_greatest(*({node.host: node.most_seconds for node in one.nodes} for one in pair), shared=True),
+        regions=_greatest(_by_place(first), _by_place(second)),
+        nodes=_greatest(_by_host(first), _by_host(second), shared=True),
     )
 
 
@@ -66,7 +68,10 @@ def comparison_text(comparison: Comparison) -> str:
     lines = [printable(comparison.verdict)]
     tables = {"seconds of the run": comparison.parts, "region": comparison.regions, "busiest rank of": comparison.nodes}
     for title, rows in tables.items() if comparison.change != "none" else ():
-        cells = [[f"{one.first:.2f}", f"{one.second:.2f}", f"{one.second - one.first:+.2f}", printable(one.what)] for one in rows]
+        cells = [
+            [f"{one.first:.2f}", f"{one.second:.2f}", f"{one.second - one.first:+.2f}", printable(one.what)]
+            for one in rows
+        ]
         lines += ["", aligned([["A", "B", "change", title], *cells])] if rows else []
     return "\n".join(lines)
 
@@ -80,6 +85,10 @@ def _by_place(summary: JobSummary) -> dict[str, float]:
     for region in summary.regions:
         seconds[region.place] = seconds.get(region.place, 0.0) + region.core_seconds / summary.ranks
     return seconds
+
+
+def _by_host(summary: JobSummary) -> dict[str, float]:
+    return {node.host: node.most_seconds for node in summary.nodes}
 
 
 def _greatest(first: dict[str, float], second: dict[str, float], shared: bool = False) -> list[Difference]:
@@ -103,18 +112,20 @@ def _cause(quick: JobSummary, slow: JobSummary) -> tuple[Change, str]:
     if cores[1] < cores[0]:
         return "binding", f"the ranks were bound otherwise: they shared {cores[1]:,} of the {cores[0]:,} cores"
     volume = max(slow.mpi_bytes / max(quick.mpi_bytes, 1), slow.mpi_calls / max(quick.mpi_calls, 1))
-    more = f"the work was greater, and the machine no slower: it made or sent {volume:.2f} times as much in MPI"
     busiest = [max(one.nodes, key=lambda node: node.most_seconds) for one in (quick, slow)]
     if grown["communication"] >= grown["useful"] + grown["imbalance"]:
         if volume >= _MORE_RATIO:
             return "communication", f"the job made or sent {volume:.2f} times as much in MPI"
         return "slow_link", "the network was slower: the same messages took longer"
     if volume >= _MORE_RATIO:
-        return "more_work", more.replace(", and the machine no slower", "")
+        return "more_work", f"the work was greater: the job made or sent {volume:.2f} times as much in MPI"
     speeds = [node.core_slowness for node in busiest]
     work = max(busiest[1].most_seconds, 1e-9) / max(busiest[0].most_seconds, 1e-9)
     if speeds[0] and speeds[1] and math.log(speeds[1] / speeds[0]) >= 0.6 * math.log(work) > 0:
-        return "slow_core", f"the machine was slower: fixed work took {speeds[1] / speeds[0]:.2f} times as long on {busiest[1].host}"
+        return (
+            "slow_core",
+            f"the machine was slower: fixed work took {speeds[1] / speeds[0]:.2f} times as long on {busiest[1].host}",
+        )
     known = ", on cores that were as fast" if all(speeds) else ", or the cores were slower"
     if grown["imbalance"] > 2 * max(grown["useful"], 0):
         return "imbalance", f"the work was shared less evenly{known}"

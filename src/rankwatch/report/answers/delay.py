@@ -27,7 +27,10 @@ def delays(times: Times, faults: Sequence[Alert]) -> dict[str, float]:
     for group in _overlapping(faults, spans):
         start, end = spans[group[0].id][0], max(spans[fault.id][1] for fault in group)
         guesses = {fault.id: delay_of(fault) for fault in group}
-        by_rank = [sum(guesses[one.id] for one in group if rank in one.ranks[:1]) for rank in {one.ranks[0] for one in group if one.ranks}]
+        by_rank = [
+            sum(guesses[one.id] for one in group if rank in one.ranks[:1])
+            for rank in {one.ranks[0] for one in group if one.ranks}
+        ]
         total = _fallen_behind(times, group, (start, end), shares, calm)
         total = min(max(by_rank, default=0.0) if total is None else total, end - start)
         found |= {key: total * guess / max(sum(guesses.values()), 1e-9) for key, guess in guesses.items()}
@@ -72,11 +75,18 @@ def _fallen_behind(
 ) -> float | None:
     columns, width = _columns(times, span), times.column_seconds
     hang = any(fault.type == FaultType.HANG for fault in group)
-    if hang or span[1] - span[0] < _MIN_COLUMNS * width or len(calm) < _MIN_COLUMNS or not shares.keys() >= set(columns):
+    if (
+        hang
+        or span[1] - span[0] < _MIN_COLUMNS * width
+        or len(calm) < _MIN_COLUMNS
+        or not shares.keys() >= set(columns)
+    ):
         return None
     nearest = sorted(calm, key=lambda at: max(columns.start - at, at - columns.stop))[: max(len(columns), 12)]
     if (pace := sum(calm[at] for at in nearest) / len(nearest)) < 0.05:
         return None
     seconds = {at: min(width, max(times.run_seconds - at * width, 0.0)) for at in columns}
-    work = sum(shares[at] * seconds[at] for at in columns) - sum(victims_work(times, one) for one in group) / times.ranks
+    work = (
+        sum(shares[at] * seconds[at] for at in columns) - sum(victims_work(times, one) for one in group) / times.ranks
+    )
     return min(max(sum(seconds.values()) - work / pace, 0.0), 1.25 * sum(fault.lost_seconds for fault in group))

@@ -33,6 +33,9 @@ def launches_of(ends: Iterable[JobEnd], alerts: Iterable[Alert] = ()) -> list[La
     spans = [(min(end.start for end in one.ends), max(end.end for end in one.ends)) for one in launches]
     runs = [{end.run for end in one.ends} for one in launches]
     for alert in alerts if launches else ():
-        away = [(max(start - alert.start, alert.start - end, 0), alert.run not in own) for (start, end), own in zip(spans, runs, strict=True)]
+        away = [
+            (max(start - alert.start, alert.start - end, 0), alert.run not in own)
+            for (start, end), own in zip(spans, runs, strict=True)
+        ]
         launches[away.index(min(away))].alerts.append(alert)
     return launches

@@ -26,7 +26,9 @@ def render(summary: JobSummary, path: Path) -> bytes:
         loader=PackageLoader("rankwatch.report.answers", "."), autoescape=True, undefined=StrictUndefined,
         trim_blocks=True, lstrip_blocks=True, finalize=lambda value: printable(value) if type(value) is str else value,
     )  # fmt: skip
-    environment.filters.update(core_time=core_time, duration=duration, explained=explained, loss_words=loss_words, ranks=some_ranks)
+    environment.filters.update(
+        core_time=core_time, duration=duration, explained=explained, loss_words=loss_words, ranks=some_ranks
+    )
     parts, regions = _parts(summary), _regions(summary)
     page = environment.get_template("page.html.j2").render(
         job=summary,
@@ -44,7 +46,9 @@ def _parts(summary: JobSummary) -> list[Use]:
     own = sum(part.name != "fault" for part in summary.parts)
     shown, rest = summary.parts[: own + _MAX_FAULTS], summary.parts[own + _MAX_FAULTS :]
     seconds, share = sum(part.core_seconds for part in rest), sum(part.share for part in rest)
-    return shown + [Use(name="fault", core_seconds=seconds, share=share, what=f"{len(rest):,} more faults")] * bool(rest)
+    return shown + [Use(name="fault", core_seconds=seconds, share=share, what=f"{len(rest):,} more faults")] * bool(
+        rest
+    )
 
 
 def _regions(summary: JobSummary) -> list[NamedRegion]:

@@ -21,7 +21,9 @@ _MAX_MARKS, _MAX_NUMBERS = 100, 20
 def draw(summary: JobSummary, alerts: list[Alert]) -> bytes:
     """A PNG, in which `alerts` are numbered from 1. It holds no user's text, in which matplotlib would read markup."""
     timeline, rows = summary.timeline, summary.timeline.rows
-    unit, scale = ("hours", 3600) if timeline.seconds > 14_400 else ("minutes", 60) if timeline.seconds > 600 else ("seconds", 1)
+    unit, scale = (
+        ("hours", 3600) if timeline.seconds > 14_400 else ("minutes", 60) if timeline.seconds > 600 else ("seconds", 1)
+    )
     columns = max((len(row.cells) for row in rows), default=1)
     cells = np.array([list(row.cells.ljust(columns, bytes([UNSEEN]))) for row in rows] or [[UNSEEN]], float)
     figure = Figure((10, float(np.clip(0.3 * len(rows), 1.2, 4.5)) + 0.8), layout="constrained")
@@ -36,16 +38,32 @@ def draw(summary: JobSummary, alerts: list[Alert]) -> bytes:
     axes.set(xlabel=f"{unit} since MPI_Init", ylabel="rank", xlim=(0, max(timeline.seconds, 1e-3) / scale))
     for number, alert in enumerate(alerts[:_MAX_MARKS], 1):
         ranks = np.sort(alert.ranks)
-        hit = [at for at, row in enumerate(rows) if np.searchsorted(ranks, row.first) < np.searchsorted(ranks, row.last + 1)]
+        hit = [
+            at
+            for at, row in enumerate(rows)
+            if np.searchsorted(ranks, row.first) < np.searchsorted(ranks, row.last + 1)
+        ]
         start, end = alert.start - timeline.start, min((alert.end or np.inf) - timeline.start, timeline.seconds)
         if hit and end > 0 and start < timeline.seconds:
             left, width = max(start, 0) / scale, max(end - max(start, 0), timeline.seconds / 150) / scale
             height = max(hit[-1] - hit[0] + 0.8, len(rows) / 40)
             middle = (hit[0] + hit[-1]) / 2
-            axes.add_patch(Rectangle((left, middle - height / 2), width, height, fill=False, color=ALERT_COLOUR, lw=1.6))
+            axes.add_patch(
+                Rectangle((left, middle - height / 2), width, height, fill=False, color=ALERT_COLOUR, lw=1.6)
+            )
             if number <= _MAX_NUMBERS:
                 badge = {"boxstyle": "circle,pad=0.2", "color": ALERT_COLOUR}
-                axes.text(left, middle, str(number), color="white", size=8, weight="bold", ha="center", va="center", bbox=badge)
+                axes.text(
+                    left,
+                    middle,
+                    str(number),
+                    color="white",
+                    size=8,
+                    weight="bold",
+                    ha="center",
+                    va="center",
+                    bbox=badge,
+                )
     png = BytesIO()
     figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
     return png.getvalue()

@@ -12,7 +12,9 @@ from rankwatch.records.text import lost_to
 from rankwatch.records.times import RegionTime, Times
 from rankwatch.report.answers.delay import delays, victims_work
 
-_IMBALANCE = "Share that work more evenly, by another decomposition or by the code's load balancing, or use fewer ranks."
+_IMBALANCE = (
+    "Share that work more evenly, by another decomposition or by the code's load balancing, or use fewer ranks."
+)
 _COLLECTIVES = "Call it less often, or use fewer ranks. It may also be waiting for work that moves from rank to rank."
 _MESSAGES = "Send fewer, larger messages, overlap them with work, or use fewer ranks."
 _FILES = "Write less often, or check the file system and its striping."
@@ -88,6 +90,6 @@ def _communication(times: Times, seconds: float, place: Callable[[Region], str])
     call = worst.region.call.lower()
     advice = _FILES if "file" in call else _MESSAGES if any(word in call for word in _POINT_TO_POINT) else _COLLECTIVES
     return Use(
-        name="communication", core_seconds=seconds, share=0.0, what="communication", rank=next(iter(worst.region.ranks), None),
-        place=place(worst.region), advice=advice,
+        name="communication", core_seconds=seconds, share=0.0, what="communication",
+        rank=next(iter(worst.region.ranks), None), place=place(worst.region), advice=advice,
     )  # fmt: skip

@@ -32,7 +32,7 @@ def summarise(ends: Sequence[JobEnd], alerts: Sequence[Alert], named_hosts: Sequ
     outside, level = sum(one.outside_mpi for one in splits), sum(one.if_all_were_busiest for one in splits)
     balance, communication = outside / level if level else 1.0, level / whole
     calls = [call for launch, _ in timed for end in launch.ends for call in end.profile.calls.values()]
-    untimed = [f"{counted(len(every) - len(timed), 'more launch')} of unknown times".replace("launchs", "launches")]
+    untimed = [f"{len(every) - len(timed):,} of {len(every):,} launches, whose times are not known"]
     summary = JobSummary(
         job_id=first.job_id,
         program=first.program,
@@ -52,7 +52,10 @@ def summarise(ends: Sequence[JobEnd], alerts: Sequence[Alert], named_hosts: Sequ
         mpi_calls=sum(call.count for call in calls),
         mpi_bytes=sum(call.bytes or 0 for call in calls),
         regions=list(_regions(times, first)),
-        nodes=[NodeUse(n.host, n.ranks, n.cores, n.useful_seconds, n.most_seconds, n.core_slowness or None) for n in times.nodes],
+        nodes=[
+            NodeUse(n.host, n.ranks, n.cores, n.useful_seconds, n.most_seconds, n.core_slowness or None)
+            for n in times.nodes
+        ],
         alerts=list(alerts),
         timeline=Timeline(times.start, times.run_seconds, times.column_seconds, times.rows),
     )
@@ -61,7 +64,9 @@ def summarise(ends: Sequence[JobEnd], alerts: Sequence[Alert], named_hosts: Sequ
 
 def large_losses(summary: JobSummary) -> list[Use]:
     """Of the job's own making."""
-    return sorted((one for one in summary.parts if one.share >= LARGE_SHARE.get(one.name, 2)), key=lambda one: -one.share)
+    return sorted(
+        (one for one in summary.parts if one.share >= LARGE_SHARE.get(one.name, 2)), key=lambda one: -one.share
+    )
 
 
 def _added(splits: Sequence[Split]) -> list[Use]:
@@ -71,9 +76,14 @@ def _added(splits: Sequence[Split]) -> list[Use]:
     for name in ("useful", "imbalance", "communication", "unseen"):
         own = [part for part in every if part.name == name]
         total = sum(part.core_seconds for part in own)
-        parts += [replace(max(own, key=lambda part: part.core_seconds), core_seconds=total)] * (name != "unseen" or total > 0)
+        parts += [replace(max(own, key=lambda part: part.core_seconds), core_seconds=total)] * (
+            name != "unseen" or total > 0
+        )
     parts += sorted((part for part in every if part.name == "fault"), key=lambda part: -part.core_seconds)
-    return [replace(part, core_seconds=round(part.core_seconds, 6), share=round(part.core_seconds / whole, 6)) for part in parts]
+    return [
+        replace(part, core_seconds=round(part.core_seconds, 6), share=round(part.core_seconds / whole, 6))
+        for part in parts
+    ]
 
 
 def _regions(times: Times, end: JobEnd) -> Iterator[NamedRegion]:
@@ -106,7 +116,8 @@ def _verdict(summary: JobSummary) -> str:
     job, lost = summary.program, summary.core_seconds_of("fault")
     hang = next((part for part in faults if part.alert_id in hangs), None)
     if hang and not summary.finalized:
-        return f"{job} hung for {duration(hang.delay_seconds or 0)} until it was ended, which cost {core_time(hang.core_seconds)}."
+        stood = duration(hang.delay_seconds or 0)
+        return f"{job} hung for {stood} until it was ended, which cost {core_time(hang.core_seconds)}."
     if faults and (not losses or lost >= losses[0].core_seconds or lost >= 0.1 * summary.core_seconds):
         to = faults[0].what if len(faults) == 1 else f"{len(faults):,} faults, most of all {faults[0].what}"
         later = f"{duration(summary.delay_seconds)} ({summary.delay_seconds / summary.run_seconds:.0%})"

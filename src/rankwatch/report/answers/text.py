@@ -15,7 +15,9 @@ def split_line(summary: JobSummary) -> str:
     for part in summary.parts:
         name = "faults" if part.name == "fault" else part.what
         shares[name] = shares.get(name, 0.0) + part.share
-    listed = ", ".join(f"{percent}% {name}" for name, percent in zip(shares, percents(list(shares.values())), strict=True))
+    listed = ", ".join(
+        f"{percent}% {name}" for name, percent in zip(shares, percents(list(shares.values())), strict=True)
+    )
     return f"Of {core_time(summary.core_seconds)}: {listed}."
 
 
@@ -39,7 +41,9 @@ def detail_lines(summary: JobSummary) -> Iterator[str]:
         reach = "; a node needs rankwatch at the same path, and must reach this one" * note.startswith("rank")
         yield printable(f"not watched: {note}{reach}")
     for loss in large_losses(summary):
-        yield printable(f"{loss.what.capitalize()}: {core_time(loss.core_seconds)}. {loss_words(loss)} {loss.advice or ''}")
+        yield printable(
+            f"{loss.what.capitalize()}: {core_time(loss.core_seconds)}. {loss_words(loss)} {loss.advice or ''}"
+        )
     costs = {part.alert_id: part for part in summary.parts}
     worst = sorted(summary.alerts, key=lambda alert: -(costs[alert.id].core_seconds if alert.id in costs else 0))
     if worst:

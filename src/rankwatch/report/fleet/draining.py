@@ -23,7 +23,10 @@ def drain_times(marks: Path) -> dict[str, float]:
 def drain(rows: Sequence[NodeRow], most: int, marks: Path, dry_run: bool) -> Iterator[str]:
     """Yields what it does with each node that is advised. `most` counts those that earlier calls have drained too."""
     listing = _slurm("sinfo", "--noheader", "--Node", "--all", "--format=%N|%T|%E")
-    nodes = {name: (state, reason) for name, state, reason in (line.split("|", 2) for line in listing.splitlines() if "|" in line)}
+    nodes = {
+        name: (state, reason)
+        for name, state, reason in (line.split("|", 2) for line in listing.splitlines() if "|" in line)
+    }
     taken = sum(bool(_OUT_OF_SERVICE.search(state)) and reason.startswith(MARK) for state, reason in nodes.values())
     for row in (row for row in rows if row.drain):
         name = next((one for one in (row.host, row.host.partition(".")[0]) if one in nodes), None)
@@ -35,7 +38,8 @@ def drain(rows: Sequence[NodeRow], most: int, marks: Path, dry_run: bool) -> Ite
             yield f"{name} is left alone: --max-drained is {most}, and that many are drained"
         else:
             taken += 1
-            reason = f"{MARK} {row.reason if _PLAIN.fullmatch(row.reason) else 'faults'} in {row.jobs} jobs, {row.core_hours:.3g} core-hours"
+            what = row.reason if _PLAIN.fullmatch(row.reason) else "faults"
+            reason = f"{MARK} {what} in {row.jobs} jobs, {row.core_hours:.3g} core-hours"
             if not dry_run:
                 marks.mkdir(exist_ok=True)
                 _slurm("scontrol", "update", f"NodeName={name}", "State=DRAIN", f"Reason={reason}")
@@ -45,7 +49,9 @@ def drain(rows: Sequence[NodeRow], most: int, marks: Path, dry_run: bool) -> Ite
 
 def _slurm(*command: str) -> str:
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_SECONDS
+        )
     except FileNotFoundError:
         raise RankwatchError(f"cannot find Slurm's {command[0]}; run this on a host that has it") from None
     except subprocess.TimeoutExpired:

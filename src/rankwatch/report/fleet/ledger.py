@@ -47,7 +47,12 @@ def read_ledger(config: Config, seconds: float, complain: Callable[[str], None])
         if isinstance(alert, Alert) and not (alert.id in alerts and alerts[alert.id].end):
             alerts[alert.id] = alert
     return [
-        Costed(alert, delay_of(alert) * (alert.job_ranks or sizes.get((alert.uid or 0, alert.run or ""), len(alert.ranks))) / 3600)
+        Costed(
+            alert,
+            delay_of(alert)
+            * (alert.job_ranks or sizes.get((alert.uid or 0, alert.run or ""), len(alert.ranks)))
+            / 3600,
+        )
         for alert in sorted(alerts.values(), key=lambda alert: alert.start)
         if (alert.end or time.time()) >= since
     ]

@@ -25,8 +25,10 @@ class NodeRow(Struct, frozen=True):
     drain: bool
 
 
-def node_rows(ledger: Sequence[Costed], min_seconds: float, min_users: int, drained: Mapping[str, float]) -> list[NodeRow]:
-    """A job is evidence once it has lost `min_seconds` there. What came before the time in `drained` has been answered."""
+def node_rows(
+    ledger: Sequence[Costed], min_seconds: float, min_users: int, drained: Mapping[str, float]
+) -> list[NodeRow]:
+    """A job is evidence once it has lost `min_seconds` there. Faults before the time in `drained` do not count."""
     groups = defaultdict(list)
     for one in ledger:
         if is_nodes_fault(one.alert):
@@ -45,7 +47,8 @@ def node_rows(ledger: Sequence[Costed], min_seconds: float, min_users: int, drai
         row = NodeRow(
             host, round(sum(reasons.values()), 7), len(group), len({one.job for one in group}),
             len({one.alert.uid for one in group}), max(reasons, key=reasons.__getitem__),
-            [name for name, count in culprits if count > 1], len(hurt) >= MIN_JOBS and len({uid for uid, _ in hurt}) >= min_users,
+            [name for name, count in culprits if count > 1],
+            len(hurt) >= MIN_JOBS and len({uid for uid, _ in hurt}) >= min_users,
         )  # fmt: skip
         rows.append(row)
     return sorted(rows, key=lambda row: -row.core_hours)
