@@ -1,6 +1,8 @@
 import os
+import re
 
 import pytest
+from msgspec.structs import replace
 
 from rankwatch.daemon.settings.config import load_config
 from rankwatch.records.errors import RankwatchError
@@ -19,6 +21,7 @@ def story_of(folder, entries, uid=None):
 
 def test_the_parts_of_a_job_on_many_nodes_make_one_short_answer(tmp_path):
     ends = [job_end(host=f"n{node}", run=f"pid-{node}", faults=0, lost_seconds=0.0) for node in range(500)]
+    ends = [replace(end, profile=replace(end.profile, ranks=1000), times=None) for end in ends]  # from older daemons
     faults = [closed(id=str(node), host=f"n{node}", lost_seconds=node / 100) for node in range(101)]
     story = story_of(tmp_path, [opened(id="7", host="n7"), *faults, *ends])
     assert (story.verdict, story.faults, story.lost_seconds, len(story.ends)) == ("faults", 101, 50.5, 500)
@@ -26,6 +29,12 @@ def test_the_parts_of_a_job_on_many_nodes_make_one_short_answer(tmp_path):
     assert lines[0] == "Job run lost 50.50 s of its ranks' time to 101 faults on 101 nodes."
     assert "on 500 nodes" in lines[1]
     assert (len(lines), "on n100" in "".join(lines[3:])) == (23, True)
+
+
+def test_a_job_whose_times_are_known_opens_with_its_delay_and_the_split_of_its_core_time(tmp_path):
+    verdict, split, *_ = job_text(story_of(tmp_path, [closed(), job_end()])).splitlines()
+    assert re.match(r"Job run: solver lost about 0\.\d+ s \(\d+%\), or [\d.]+ core-seconds, to hog ", verdict)
+    assert sum(map(int, re.findall(r"(\d+)%", split))) == 100
 
 
 def test_faults_whose_alerts_were_lost_still_count(tmp_path):

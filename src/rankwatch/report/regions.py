@@ -1,6 +1,6 @@
 """What each code region of one job lost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ class Region:
     site: str  # of the call, as module+offset
     victim_events: int = 0
     lost_seconds: float = 0.0
-    at: alert.Region | None = None  # by which its function and line can be found
+    at: alert.Region | None = field(default=None, compare=False)  # by which its function and line can be found
 
 
 class Regions:
