@@ -9,7 +9,7 @@ DEMO_PACKAGES := gcc libc6-dev python3-venv openmpi-bin libopenmpi-dev
 SERVICES := munge prometheus prometheus-alertmanager slurmctld slurmd
 TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils faketime g++ gfortran git iproute2 lammps libmpich-dev \
 	libpapi-dev libpfm4-dev mpich procps slurm-client systemd
-TEST_PACKAGES += busybox gcc-multilib libslurm-dev musl-tools
+TEST_PACKAGES += busybox gcc-multilib libslurm-dev lua5.4 musl-tools
 LONG_TEST_PACKAGES := chromium qemu-user
 
 # Debian starts a service when it is installed, and at every boot. So, for this one run of apt, the two programs that

@@ -282,6 +282,21 @@ tests:
       - {eval_time: 70m, alertname: RankwatchLogLinesLost}
       - {eval_time: 70m, alertname: RankwatchSocketDown}
 
+  - name: a cap that leaves threads unwatched fires for an hour, and one that only shortens a list does not
+    interval: 1m
+    input_series:
+      - {series: 'rankwatch_caps_reached_total{instance="n1", cap="workers"}', values: 0 1x90}
+      - {series: 'rankwatch_caps_reached_total{instance="n1", cap="suspects"}', values: 0+1x90}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: RankwatchCapReached
+        exp_alerts:
+          - exp_labels: {instance: n1, cap: workers, severity: warning}
+            exp_annotations:
+              summary: The daemon on n1 reached its cap on workers
+              runbook: docs/runbook.md#rankwatchcapreached
+      - {eval_time: 70m, alertname: RankwatchCapReached}
+
   - name: a refused model fires for an hour, even before the first scrape; a month-old one fires once for all nodes
     interval: 1m
     input_series:

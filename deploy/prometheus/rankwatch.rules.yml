@@ -263,6 +263,14 @@ groups:
           summary: The daemon on {{ $labels.instance }} had an error in a {{ $labels.part }}, and went on
           runbook: docs/runbook.md#rankwatcherrors
 
+      - alert: RankwatchCapReached
+        expr: increase(rankwatch_caps_reached_total{cap!="suspects"}[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon on {{ $labels.instance }} reached its cap on {{ $labels.cap }}
+          runbook: docs/runbook.md#rankwatchcapreached
+
       - alert: RankwatchRepaired
         expr: |
           increase(rankwatch_repairs_total[1h]) > 0

@@ -1,6 +1,8 @@
-/* Tells the unprivileged daemon three numbers about another user's process. systemd passes it the listening socket,
- * whose mode decides who may ask. The readings are those of rankwatch/sensors/procfs.py. */
+/* Tells the unprivileged daemon three numbers about another user's process, and opens a rank's beacon for it. systemd
+ * passes it the listening socket, whose mode decides who may ask.
+ * The readings are those of rankwatch/sensors/procfs.py. */
 
+#define _GNU_SOURCE
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -12,8 +14,8 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-enum { LISTENER = 3, MAX_DESCRIPTORS = 64, STALL_SECONDS = 5 };
-enum { SOCKET_COUNT = 1, CLEAR_REFERENCES, WORKING_SET };
+enum { LISTENER = 3, MAX_DESCRIPTORS = 64, MAX_DESCRIPTORS_SEARCHED = 1024, STALL_SECONDS = 5, HUGE_PAGE_KIB = 2048 };
+enum { SOCKET_COUNT = 1, CLEAR_REFERENCES, WORKING_SET, OPEN_BEACON };
 
 struct question {
     int32_t kind, pid;
@@ -60,6 +62,11 @@ static struct answer clear_references(int32_t pid)
     return answer;
 }
 
+static long long least(long long one, long long other)
+{
+    return one < other ? one : other;
+}
+
 /* Only the sums leave: the file itself would give away the process's addresses and the names of its files. */
 static struct answer working_set(int32_t pid)
 {
@@ -69,18 +76,55 @@ static struct answer working_set(int32_t pid)
     struct answer answer = {0};
     char *line = NULL;
     size_t room = 0;
-    long long touched_kib = 0, own_kib;
+    long long touched_kib = 0, own_kib = 0, huge_kib;
     while (getline(&line, &room, file) > 0) {
-        if (sscanf(line, "Referenced: %lld", &touched_kib) == 1)
+        sscanf(line, "Referenced: %lld", &touched_kib);
+        sscanf(line, "Anonymous: %lld", &own_kib);
+        if (sscanf(line, "AnonHugePages: %lld", &huge_kib) == 1) {
+            touched_kib -= least(least(touched_kib, huge_kib) / HUGE_PAGE_KIB, 2) * HUGE_PAGE_KIB * 15 / 16;
+            answer.first += 1024 * least(own_kib, touched_kib);
             answer.second += 1024 * touched_kib;
-        if (sscanf(line, "Anonymous: %lld", &own_kib) == 1)
-            answer.first += 1024 * (own_kib < touched_kib ? own_kib : touched_kib);
+        }
     }
     if (ferror(file))
         answer.error = errno;
     free(line);
     fclose(file);
     return answer;
+}
+
+static int reopen_if_beacon(int held)
+{
+    static const char beacon[] = "/memfd:rankwatch-beacon (deleted)";
+    char path[32], target[sizeof beacon + 1] = "";
+    snprintf(path, sizeof path, "/proc/self/fd/%d", held);
+    if (readlink(path, target, sizeof beacon) < 0 || strcmp(target, beacon) != 0)
+        return -1;
+    int file = open(path, O_RDONLY | O_NONBLOCK);
+    if (file >= 0 && fcntl(file, F_GET_SEALS) < 0) {
+        close(file);
+        return -1;
+    }
+    return file;
+}
+
+/* `first` is the descriptor. No other file of the process leaves. */
+static struct answer open_beacon(int32_t pid)
+{
+    DIR *folder = opendir(proc_path(pid, "fd"));
+    if (!folder)
+        return (struct answer){.error = errno};
+    int file = -1;
+    struct dirent *entry;
+    for (int seen = 0; file < 0 && seen < MAX_DESCRIPTORS_SEARCHED && (entry = readdir(folder)); seen++) {
+        int held = openat(dirfd(folder), entry->d_name, O_PATH);
+        if (held >= 0) {
+            file = reopen_if_beacon(held);
+            close(held);
+        }
+    }
+    closedir(folder);
+    return file < 0 ? (struct answer){.error = ENOENT} : (struct answer){.first = file};
 }
 
 static struct answer answer_to(struct question question)
@@ -92,9 +136,27 @@ static struct answer answer_to(struct question question)
         return clear_references(question.pid);
     case WORKING_SET:
         return working_set(question.pid);
+    case OPEN_BEACON:
+        return open_beacon(question.pid);
     default:
         return (struct answer){.error = EINVAL};
     }
+}
+
+static void reply(int connection, struct answer answer, int file)
+{
+    _Alignas(struct cmsghdr) char room[CMSG_SPACE(sizeof file)] = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){&answer, sizeof answer}, .msg_iovlen = 1};
+    if (file >= 0) {
+        message.msg_control = room;
+        message.msg_controllen = sizeof room;
+        struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+        *rights = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof file), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(rights), &file, sizeof file);
+    }
+    sendmsg(connection, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (file >= 0)
+        close(file);
 }
 
 static void serve(int connection)
@@ -108,7 +170,7 @@ static void serve(int connection)
     alarm(STALL_SECONDS);
     struct answer answer = answer_to(question);
     alarm(0);
-    send(connection, &answer, sizeof answer, MSG_NOSIGNAL | MSG_DONTWAIT);
+    reply(connection, answer, question.kind == OPEN_BEACON && !answer.error ? answer.first : -1);
 }
 
 int main(void)

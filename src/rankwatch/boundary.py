@@ -20,17 +20,31 @@ class Part(StrEnum):
     SINK = "sink"
 
 
+class Cap(StrEnum):
+    THREADS = "threads"  # that call MPI
+    WORKERS = "workers"
+    SUSPECTS = "suspects"
+    DESCRIPTORS = "descriptors"
+
+
 class Boundary:
     """Every error is counted. One that recurs at the same line of the source is logged only the first time."""
 
     def __init__(self, strict: bool = False) -> None:
         self.errors = dict.fromkeys(Part, 0)
+        self.caps = dict.fromkeys(Cap, 0)
         self._strict = strict or bool(os.environ.get(STRICT))
         self._logged: set[tuple[str, type[Exception], str, int | None]] = set()
 
     def around(self, part: Part, name: str) -> "_Guard":
         """`name` says which one of its kind. It comes from the source, never from a user."""
         return _Guard(self, part, name)
+
+    def reach(self, cap: Cap) -> None:
+        """Something was left unwatched, to keep within a limit. That too is counted, and logged once."""
+        if not self.caps[cap]:
+            log.warning("cap_reached", cap=cap)
+        self.caps[cap] += 1
 
     def contain(self, error: Exception, part: Part, name: str) -> None:
         """For a caller that has its own `except`, because it must also clean up."""

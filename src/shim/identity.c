@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "descriptor.h"
@@ -84,6 +85,55 @@ static int find_launcher(void)
     return pid;
 }
 
+/* A container's own processes stand between a rank and its launcher, but PMI's socket leads straight there. */
+static int pmi_server(void)
+{
+    const char *number = getenv("PMI_FD");
+    struct ucred peer = {0};
+    if (number)
+        getsockopt(leading_number(number), SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer.pid;
+}
+
+static const char *variable_or(const char *name, const char *otherwise)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : otherwise;
+}
+
+/* The first part's id. A job that a heterogeneous one has submitted inherits the list, but is not in it. */
+static const char *whole_slurm_job(const char *own)
+{
+    for (unsigned part = 0;; part++) {
+        char name[48];
+        snprintf(name, sizeof name, "SLURM_JOB_ID_HET_GROUP_%u", part);
+        if (!getenv(name))
+            return own;
+        if (strcmp(getenv(name), own) == 0)
+            return getenv("SLURM_JOB_ID_HET_GROUP_0");
+    }
+}
+
+/* Slurm comes first, since it also sets PBS_JOBID, and Flux last, since it runs inside the others' jobs. */
+static void name_job(void)
+{
+    const char *job, *account = "", *element = variable_or("LSB_JOBINDEX", "0");
+    if ((job = variable_or("SLURM_JOB_ID", NULL))) {
+        snprintf(identity.job_id, NAME_SIZE, "%s", whole_slurm_job(job));
+        account = variable_or("SLURM_JOB_ACCOUNT", "");
+    } else if ((job = variable_or("PBS_JOBID", NULL))) {
+        snprintf(identity.job_id, NAME_SIZE, "%s", job);
+        account = variable_or("PBS_ACCOUNT", "");
+    } else if ((job = variable_or("LSB_JOBID", NULL))) {
+        snprintf(identity.job_id, NAME_SIZE, strcmp(element, "0") == 0 ? "%s" : "%s[%s]", job, element);
+        account = variable_or("LSB_PROJECT_NAME", "");
+    } else if ((job = variable_or("FLUX_JOB_ID", NULL))) {
+        bool hooked = strncmp(job, "\xc6\x92", 2) == 0; /* Flux takes a plain f for this letter too */
+        snprintf(identity.job_id, NAME_SIZE, "%s%s", hooked ? "f" : "", job + 2 * hooked);
+    }
+    snprintf(identity.account, NAME_SIZE, "%s", account);
+}
+
 /* Hydra tells its proxy, but not the ranks, where mpiexec listens. */
 static bool hash_hydra_port(uint64_t *hash)
 {
@@ -101,6 +151,7 @@ static void name_launch(void)
 {
     /* PMIx's namespace ends in the number of the world, which a spawned one has for itself. */
     const char *mpirun = getenv("OMPI_MCA_orte_hnp_uri"), *space = getenv("PMIX_NAMESPACE");
+    const char *flux = getenv("FLUX_TASK_RANK") ? getenv("FLUX_JOB_ID") : NULL;
     uint64_t hash;
     if (strncmp(identity.run, "slurm-", 6) == 0)
         strcpy(identity.launch, identity.run);
@@ -110,6 +161,8 @@ static void name_launch(void)
         snprintf(identity.launch, NAME_SIZE, "hydra-%016llx", (unsigned long long)hash);
     else if (space)
         snprintf(identity.launch, NAME_SIZE, "pmix-%.*s", (int)strcspn(space, "@"), space);
+    else if (flux)
+        snprintf(identity.launch, NAME_SIZE, "flux-%016llx", (unsigned long long)hash_text(0, flux));
     snprintf(identity.world, NAME_SIZE, "%s", space ? space : "spawned");
 
     const char *nodes = in_slurm_step() ? getenv("SLURM_STEP_NODELIST") : NULL;
@@ -127,26 +180,36 @@ void identity_discover(void)
     identity.threads = identity_count_threads();
     identity.pid = getpid();
     identity.launcher = find_launcher();
+    identity.contained = identity.launcher <= 1 || getenv("APPTAINER_CONTAINER") || getenv("SINGULARITY_CONTAINER");
+    bool launcher_is_hidden = identity.contained && rank_variable();
+    if (launcher_is_hidden && pmi_server() > 1) {
+        identity.launcher = pmi_server();
+        launcher_is_hidden = false;
+    }
 
     bool linked = readlink("/proc/self/exe", identity.path, sizeof identity.path - 1) > 0;
     snprintf(identity.program, NAME_SIZE, "%.128s", linked ? file_name(identity.path) : program_invocation_short_name);
 
-    const char *job = getenv("SLURM_JOB_ID");
-    if (job && *job)
-        snprintf(identity.job_id, NAME_SIZE, "%s", job);
-    else
-        snprintf(identity.job_id, NAME_SIZE, "%d", identity.launcher);
-
-    const char *account = getenv("SLURM_JOB_ACCOUNT");
-    snprintf(identity.account, NAME_SIZE, "%s", account ? account : "");
+    name_job();
     snprintf(identity.step, NAME_SIZE, "%s", in_slurm_step() ? getenv("SLURM_STEP_ID") : "");
 
     /* A launcher that is itself inside the step may be one of several there. */
-    if (in_slurm_step() && identity.launcher != identity.pid && !has_variable(identity.launcher, "SLURM_STEP_ID"))
-        snprintf(identity.run, NAME_SIZE, "slurm-%.32s.%.16s.%u", identity.job_id, getenv("SLURM_STEP_ID"),
+    bool by_slurm = launcher_is_hidden ? !getenv("OMPI_COMM_WORLD_RANK")
+                                       : identity.launcher != identity.pid && !has_variable(identity.launcher, "SLURM_STEP_ID");
+    if (in_slurm_step() && by_slurm)
+        snprintf(identity.run, NAME_SIZE, "slurm-%.32s.%.16s.%u", getenv("SLURM_JOB_ID"), getenv("SLURM_STEP_ID"),
                  (unsigned)leading_number(getenv("SLURM_RESTART_COUNT")));
-    else
+    else if (!launcher_is_hidden)
         snprintf(identity.run, NAME_SIZE, "pid-%d.%llu", identity.launcher,
                  (unsigned long long)stat_field(identity.launcher, START_TIME_FIELD));
     name_launch();
+    if (!*identity.run && *identity.launch)
+        strcpy(identity.run, identity.launch);
+    else if (!*identity.run) /* nothing tells two such launches of one job apart */
+        snprintf(identity.run, NAME_SIZE, "contained-%.64s-%.16s", identity.job_id, variable_or("PMI_SIZE", ""));
+
+    if (!*identity.job_id && launcher_is_hidden)
+        strcpy(identity.job_id, identity.run);
+    else if (!*identity.job_id)
+        snprintf(identity.job_id, NAME_SIZE, "%d", identity.launcher);
 }

@@ -10,6 +10,7 @@ struct identity {
     char launch[NAME_SIZE]; /* as `run`, but alike on all nodes; empty if the launcher gives no such name */
     char nodes[NAME_SIZE], world[NAME_SIZE];
     bool spawned;
+    bool contained; /* in a container, so that its launcher may be out of sight */
     int threads; /* before MPI_Init */
     char path[4096]; /* of the program; empty if unknown */
     int launcher, pid, rank, size;

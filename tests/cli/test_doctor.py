@@ -1,9 +1,12 @@
+import json
 import os
+import re
 
 import pytest
 
 from rigs.mpi import job_environment
-from rigs.service import ROOT, json_lines, rankwatch
+from rigs.senders import frame, live_batch, raw_peer
+from rigs.service import ROOT, json_lines, rankwatch, running_daemon, wait_until
 
 OURS = (ROOT / "deploy/slurm/enroot.fstab").read_text()
 PYXIS = "--container-image=[USER@][REGISTRY#]IMAGE[:TAG]|PATH [pyxis] the image to use"
@@ -26,3 +29,39 @@ def test_doctor_notes_pyxis_without_our_mounts(socket_path, tmp_path, plugin_hel
     links = [link for link in json_lines(result.stdout) if link["link"] == "pyxis"]
     assert [link["state"] for link in links] == states
     assert all(str(tmp_path / "mounts.d") in link["detail"] for link in links)
+
+
+def test_a_bundle_describes_the_node_and_names_no_one(socket_path, tmp_path):
+    (home := tmp_path / "alice").mkdir()
+    settings = 'user_codes = { bob = ["lammps"] }\nignored_names = ["secret-agent"]\nmax_gap_seconds = 0.25\n'
+    (config := home / "c").write_text(f'{settings}helper_socket = "{home}/helper"\nhost = "carols-node"')
+    with running_daemon(socket_path, "--state", home, "--config", config) as daemon, raw_peer(socket_path) as peer:
+        peer.sendall(frame(live_batch(program="dave.x", account="eve", job_id="frank")))
+        wait_until(
+            lambda: (
+                daemon.metric("rankwatch_jobs") and "dave" in rankwatch("status", "--socket", socket_path).stdout
+            )
+        )
+        rankwatch("doctor", "--socket", socket_path, "--config", config, "--bundle", tmp_path / "bundle.json")
+    bundle = json.loads(text := (tmp_path / "bundle.json").read_text())
+    assert not re.findall("alice|bob|secret|carol|dave|frank|\\beve\\b", text)
+    assert (bundle["node"]["kernel"], bundle["settings"]["max_gap_seconds"]) == (os.uname().release, 0.25)
+    assert (
+        {"link": "config", "state": "ok", "detail": "PATH"} in bundle["checks"],
+        bundle["daemon"]["ranks_here"],
+    ) == (True, [1])
+
+
+def test_a_bundle_never_takes_the_configs_place(tmp_path):
+    (config := tmp_path / "c").write_text("probes = false")
+    result = rankwatch("doctor", "--config", config, "--bundle", config)
+    assert (result.returncode > 0, result.stdout, config.read_text()) == (True, "", "probes = false")
+
+
+@pytest.mark.long
+def test_the_self_test_finds_its_faults_and_measures_the_cost_with_no_daemon(socket_path):
+    result = rankwatch("doctor", "--json", "--self-test", "--socket", socket_path, env=job_environment())
+    states = {link["link"]: link["state"] for link in json_lines(result.stdout)}
+    assert [states[name] for name in ("stolen_core", "probes", "cost", "daemon")] == ["ok", "ok", "ok", "note"], (
+        result.stdout
+    )

@@ -76,3 +76,30 @@ def test_the_features_are_the_cores_and_the_culprits_but_a_ranks_memory_is_not_i
     outside = diagnosed(suspect(900, 0, 0.5, working_set=WorkingSet(4096, 8192), **traits))
     assert outside.culprit_features == pytest.approx(shared | own)
     assert diagnosed(suspect(100, 0, 0.5, tid=150, **traits)).culprit_features == pytest.approx(shared)
+
+
+@pytest.mark.parametrize(
+    ("uid", "jobs", "cause"),
+    [(1000, ["run"], "own_job"), (1000, ["82"], "own_job"), (1000, ["9"], "external"), (5, ["run"], "external")],
+    ids=["another step", "another part", "another job", "another user"],
+)
+def test_a_process_of_the_same_job_of_the_scheduler_is_the_jobs_own(uid, jobs, cause):
+    rank = suspect(100, 0, 0.5, uid=1000, jobs=["82"])
+    assert diagnosed(suspect(900, 0, 0.5, uid=uid, jobs=jobs), rank).cause == cause
+
+
+def test_culprits_that_are_too_many_to_list_still_explain_the_loss():
+    listed = [suspect(900 + number, 0, 0.02 - number / 1000) for number in range(6)]
+    scans = [Scan(0, 10**9, [CoreTime(0, 1, 0, 0, 0, unlisted=0.4)], listed)]
+    (finding,) = Diagnosis(job(), scans, True).diagnose([taken(1)], None, 1)
+    assert (finding.cause, finding.culprit.pid, diagnosed(*listed).cause) == ("external", 900, "unknown")
+
+
+def test_so_do_those_that_are_too_many_to_remember():
+    finding = diagnosed(suspect(800, 0, 0.002), *(suspect(900 + number, 0, 0.001) for number in range(500)))
+    assert (finding.cause, finding.culprit.pid) == ("external", 800)
+
+
+def test_a_working_set_that_is_measured_from_one_start_counts_as_it_last_stood():
+    sets = [suspect(900, 0, 0.2, working_set=WorkingSet(size, size, growing=True)) for size in (1, 2, 8)]
+    assert diagnosed(*sets).culprit_features["working_set"] == 8

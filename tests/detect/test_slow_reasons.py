@@ -7,7 +7,7 @@ import pytest
 from rankwatch.records.explanation import explain
 from rankwatch.records.inputs import CoreState, UsualSpeed
 from rankwatch.records.text import describe
-from rigs.scenes import CLOCK_NS, FakeCore, FakeRank, Scene, period
+from rigs.scenes import CLOCK_NS, LAUNCHER, FakeCore, FakeRank, Scene, period, suspect
 
 BUSY_SIBLING = {"cores": [CoreState(1, siblings=(9,), sibling_busy_share=0.9)], "busy_cpus": [0, 1, 9]}
 BUSY_ELSEWHERE = {"cores": [CoreState(1)], "busy_cpus": [0, 1, 5]}
@@ -221,3 +221,20 @@ def test_a_slowdown_soon_after_one_that_showed_no_gaps_is_looked_at_too():
         rank.pace = 1.4
     scene.run(3)
     assert verdicts(slowed(scene, 2, 1.4 * 1.43, gaps=0.3)) == [([1], "node", "interrupts")]
+
+
+@pytest.mark.parametrize(
+    ("traits", "settings", "told"),
+    [
+        ({}, {}, ("node", "page")),
+        ({}, {"ignored_names": ("hog",)}, ("node", "info")),
+        ({"ancestors": [LAUNCHER]}, {}, ("own_job", "info")),
+    ],
+    ids=["outside", "ignored", "own"],
+)
+def test_the_program_on_a_ranks_sibling_thread_is_named(traits, settings, told):
+    suspects = [suspect(800, 5, 0.1), suspect(900, 9, 0.09, **traits), suspect(901, 9, 0.01)]
+    scene = node(hardware=BUSY_SIBLING, suspects=suspects, settings=settings)
+    (alert,) = slowed(scene.run(6), 70, 1.43, units=1.6).closed
+    assert (alert.cause, alert.severity, alert.evidence.reason, alert.rank) == (*told, "shared_core", 1)
+    assert {one.culprit.pid for one in scene.alerts} == {900}

@@ -20,7 +20,9 @@ def folder(tmp_path_factory):
     folder, slow = tmp_path_factory.mktemp("jobs"), Evidence("slow", 0.3, [], "clock")
     alerts = [
         *(
-            fault_at("hot", job, 36, uid=1000 + job, cause="node", type="slow", evidence=slow, culprit=None, job_ranks=100)
+            fault_at(
+                "hot", job, 36, uid=1000 + job, cause="node", type="slow", evidence=slow, culprit=None, job_ranks=100
+            )
             for job in (1, 2)
         ),
         *(fault_at("once", 3, 36, culprit=BACKUP, job_ranks=10) for _ in range(3)),

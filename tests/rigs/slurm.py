@@ -37,7 +37,7 @@ ProctrackType=proctrack/linuxproc
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
 MailProg=/bin/true
 MpiDefault=pmix
 TaskProlog=/opt/rankwatch/slurm/task-prolog

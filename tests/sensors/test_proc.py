@@ -4,18 +4,21 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
 
+from rankwatch.boundary import Boundary, Cap
 from rankwatch.campaign.faults import injector_command
-from rankwatch.records.inputs import SAMPLE, STARVED
+from rankwatch.records.inputs import SAMPLE, STARVED, WorkingSet
 from rankwatch.sensors import procfs
 from rankwatch.sensors.helper import PrivateReader
 from rankwatch.sensors.schedstat import Sampler
 from rankwatch.sensors.suspects import CulpritScan
+from rigs.jobs import background
 from rigs.service import wait_until
 
 CPU = max(os.sched_getaffinity(0))
@@ -122,3 +125,34 @@ def test_a_thread_that_could_run_and_has_not_is_starved():
     ):
         wait_until(lambda: np.frombuffer(sampler.sample([(weak.pid, weak.pid)]), SAMPLE)[0]["flags"] & STARVED, 10)
     sampler.close()
+
+
+def test_a_crowd_of_culprits_is_listed_in_part_and_counted_in_full():
+    with ExitStack() as stack:
+        for _ in range(12):
+            stack.enter_context(pinned(*injector_command("CPU_incr", 60)))
+        search = CulpritScan(PrivateReader())
+        *_, scan = (time.sleep(0.4) or search.look({CPU}, ()) for _ in range(2))
+    listed = sum(one.run_seconds for one in scan.suspects)
+    assert (len(scan.suspects), scan.cores[0].unlisted > listed / 3) == (6, True)
+
+
+def test_workers_past_the_cap_are_reported(monkeypatch):
+    monkeypatch.setattr("rankwatch.sensors.schedstat.MAX_WORKERS", 0)
+    sampler = Sampler(boundary := Boundary())
+    code = "import threading; threading.Thread(target=lambda: any(iter(int, 1))).start()"
+    with background([sys.executable, "-c", code]) as rank:
+        wait_until(lambda: sampler.sample([(rank.pid, rank.pid)]) and boundary.caps[Cap.WORKERS], 20)
+        rank.kill()
+    sampler.close()
+
+
+@pytest.mark.parametrize(
+    ("referenced", "huge", "touched"), [(1024, 0, 1024), (2148, 2048, 228), (4096, 8192, 256), (20480, 20480, 16640)]
+)
+def test_a_huge_page_that_may_be_barely_touched_counts_for_little(referenced, huge, touched, tmp_path, monkeypatch):
+    (tmp_path / "7").mkdir()
+    rows = {"Referenced": referenced, "Anonymous": 30_000, "KSM": 0, "LazyFree": 0, "AnonHugePages": huge}
+    (tmp_path / "7/smaps").write_text("".join(f"{name}:    {size} kB\n" for name, size in rows.items()))
+    monkeypatch.setattr(procfs, "PROC", tmp_path)
+    assert procfs.working_set(7) == WorkingSet(touched << 10, touched << 10)

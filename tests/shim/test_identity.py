@@ -4,6 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
+from rigs.mpi import MPICH
+
 SLURM_STEP = ["SLURM_JOB_ID=81", "SLURM_STEP_ID=2", "SLURM_PROCID=0", "SLURM_RESTART_COUNT=1", "SLURM_JOB_ACCOUNT=bio"]
 
 
@@ -50,3 +54,21 @@ def test_outside_a_step_the_run_holds_the_launchers_start_time(steps, watch):
 def test_names_are_printable_and_short(steps, watch, tmp_path):
     message = watch(shutil.copy(steps, tmp_path / ("é\n" + "x" * 200)), "barrier").batches[-1].message
     assert message.program == "???" + "x" * 125
+
+
+@pytest.mark.parametrize(
+    ("variables", "job", "account"),
+    [
+        ("PBS_JOBID=81.head PBS_ACCOUNT=bio", "81.head", "bio"),
+        ("LSB_JOBID=81 LSB_JOBINDEX=0 LSB_PROJECT_NAME=bio", "81", "bio"),
+        ("LSB_JOBID=81 LSB_JOBINDEX=4", "81[4]", ""),
+        ("FLUX_JOB_ID=ƒ2Ab", "f2Ab", ""),
+        ("FLUX_JOB_ID=f2Ab PBS_JOBID=7 SLURM_JOB_ID=81", "81", ""),
+        ("SLURM_JOB_ID=82 SLURM_JOB_ID_HET_GROUP_0=81 SLURM_JOB_ID_HET_GROUP_1=82", "81", ""),
+        ("SLURM_JOB_ID=90 SLURM_JOB_ID_HET_GROUP_0=81 SLURM_JOB_ID_HET_GROUP_1=82", "90", ""),
+    ],
+    ids=["pbs", "lsf", "lsf array", "flux", "flux in slurm", "second part", "submitted by a part"],
+)
+def test_a_job_has_its_schedulers_id(variables, job, account, build, watch):
+    batches = watch("env", *variables.split(), build(MPICH, "steps.c", "-rdynamic", "-pthread"), "barrier").batches
+    assert {(batch.message.job_id, batch.message.account) for batch in batches} == {(job, account)}

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from rigs.jobs import background
 from rigs.mpi import OPEN_MPI, job_environment
 from rigs.service import RANKWATCH, json_lines, rankwatch, wait_until
 
@@ -41,6 +42,18 @@ def test_a_fault_in_a_users_job_is_reported_and_replays_to_the_same_alerts(mpi, 
     profile = json.loads((tmp_path / "profile").read_text())
     assert (profile["ranks"], profile["calls"]["MPI_Comm_size"]["count"]) == (2, 2)
     assert profile["wall_seconds"] > 4
+
+
+def test_a_culprit_that_hidepid_hides_is_said_to_be_hidden(habits):
+    """Root without the right to trace sees no more than a user does."""
+    hide = 'mount -t proc -o hidepid=2,gid=61001 proc /proc; exec setpriv --bounding-set=-sys_ptrace "$@"'
+    job = [*RANKWATCH, "run", "--this-node", "--", "taskset", "-c", "0", habits, "none", "2"]
+    with background(["taskset", "-c", "0", "sha256sum", "/dev/zero"], user=61002):
+        said = subprocess.run(
+            ["unshare", "--mount", "sh", "-ec", hide, "sh", *job], env=job_environment(), capture_output=True, text=True
+        ).stderr
+    assert "to an unidentified task" in said
+    assert "The culprit cannot be seen, because /proc hides other users' processes here (hidepid)" in said
 
 
 def test_a_jobs_own_thread_is_not_taken_for_an_outside_process(habits, tmp_path):

@@ -54,6 +54,26 @@ def test_each_task_of_an_array_is_a_job(cluster, program):
     assert len(set(jobs)) == 2
 
 
+def test_the_parts_of_a_heterogeneous_job_are_one_job(cluster, program):
+    (script := cluster.home / "parts.sh").write_text(
+        f"#!/bin/sh\nsrun {program} 0.1 : {program} 0.1; srun --het-group=1 {program} 0.1"
+    )
+    job = cluster.run("sbatch", "--parsable", "--nodelist=n1", ":", "--nodelist=n2", script)
+    assert cluster.output(job) == ""
+    ends = sorted((end["host"], end["profile"]["ranks"]) for end in cluster.ends(job, 3))
+    assert (ends, cluster.story(job)["unwatched"]) == ([("n1", 2), ("n2", 1), ("n2", 2)], [])
+    assert cluster.story(int(job) + 1)["unwatched"] == []
+
+
+def test_a_process_of_the_batch_script_is_the_jobs_own(cluster, habits):
+    hog = "sleep 1; taskset -c 0 timeout 2 sha256sum /dev/zero"
+    job = cluster.submit(f"({hog}) & srun taskset -c 0 {cluster.install(habits)} none 4; wait", "--nodes=1")
+    cluster.ends(job, 1)
+    cluster.output(job)
+    alerts = [alert for alert in cluster.story(job)["alerts"] if alert["culprit"]]
+    assert {alert["cause"] for alert in alerts if alert["culprit"]["comm"] == "sha256sum"} == {"own_job"}
+
+
 def test_mpirun_in_a_batch_script_is_one_run_of_all_its_ranks(cluster, program):
     job = cluster.submit(f"mpirun.openmpi --bind-to none -np 2 {program} 0.1", "--nodes=1", "--ntasks=2")
     assert cluster.output(job) == ""

@@ -17,6 +17,7 @@ from rankwatch.detect.engine import Engine
 from rankwatch.detect.state.jobs import Job
 from rankwatch.records.status import RunningJob, Status
 from rankwatch.records.text import printable
+from rankwatch.sensors import procfs
 from rankwatch.store.status_file import StatusFile
 
 log = structlog.get_logger()
@@ -33,7 +34,7 @@ class StatusWriter:
     earlier: EarlierFaults
     _file: StatusFile = field(init=False)
     _started: float = field(default_factory=time.time)
-    _sees_other_users: bool = field(default_factory=lambda: os.access("/proc/1/stat", os.R_OK))
+    _sees_other_users: bool = field(default_factory=lambda: not procfs.hides_other_users())
     _failing: bool = False
 
     def __post_init__(self) -> None:

@@ -54,11 +54,11 @@ class Watcher:
         self.on_input: Callable[[Input], None] | None = None
         self.passes: Callable[[Input, list[Output]], list[Output]] | None = None  # through which all outputs go
         self._own = OwnTime()
-        self._sampler = Sampler()
         self._boundary = self.engine.boundary
+        self._sampler = Sampler(self._boundary)
         stacks = PythonStacks() if own_run else None
         mark = b"RANKWATCH_SOCKET=" + os.fsencode(own_run) if own_run else None
-        self.sensors: list[Sensor] = [Exits(), Scanner(self._boundary, helper, mark), Beacons(stacks)]
+        self.sensors: list[Sensor] = [Exits(), Scanner(self._boundary, helper, mark), Beacons(stacks, helper)]
         self.sensors += [HardwareSensor(self._boundary)] if settings.proc_sampling else []
         self._wanted = Requests()
         self._ingest = Ingest(socket, lambda: self.engine.settings.cpu_budget, self._boundary)

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from rankwatch.boundary import Boundary, Part
+from rankwatch.boundary import Boundary, Cap, Part
 from rankwatch.detect import finders
 from rankwatch.detect.alerting.alerts import JobAlerts
 from rankwatch.detect.diagnose.diagnosis import Diagnosis
@@ -101,7 +101,7 @@ class Engine:
         self.on_window: Callable[[WindowLabel], None] | None = None  # under the paper's method
         self.registry = Registry()
         self.jobs = self.registry.jobs
-        self.signals = Signals(self.registry)
+        self.signals = Signals(self.registry, self.boundary)
         self.registry.on_close = self._keep_times
         self._node = NodeView(settings, self.registry.threads, self.signals, Tick(0, 0, 0), Tick(0, 0, 0))
         self._finders = {finder.__name__: finder(self._node) for finder in all_finders()}
@@ -239,6 +239,8 @@ class Engine:
     def _score(self, job: Job, rank: Rank, batch: Batch) -> None:
         if not (thread := self.signals.thread_of(job, rank, batch)):
             self.tally.events_shed += len(batch.events)
+            if not rank.left:
+                self.boundary.reach(Cap.THREADS)
             return
         settings = self._node.settings
         self._events_this_tick += len(batch.events)

@@ -53,23 +53,30 @@ class _NoteError(RankwatchError):
     """Something optional is missing."""
 
 
-def examine(path: Path | None, flags: dict[str, str], environment: Mapping[str, str], mpi: bool) -> Iterator[Finding]:
+def usable_config(path: Path | None, flags: dict[str, str]) -> tuple[Config, Finding]:
     try:
-        config = load_config(path, flags)
-        yield Finding("config", "ok", str(path or "there is no file, so the defaults hold"))
+        return load_config(path, flags), Finding("config", "ok", str(path or "there is no file, so the defaults hold"))
     except (RankwatchError, OSError) as error:
-        config = load_config(None, flags)
-        yield Finding("config", "broken", str(error))
+        return load_config(None, flags), Finding("config", "broken", str(error))
+
+
+def examine(
+    path: Path | None, flags: dict[str, str], environment: Mapping[str, str], mpi: bool, self_test: bool = False
+) -> Iterator[Finding]:
+    config, finding = usable_config(path, flags)
+    yield finding
     yield _check("shim", partial(_shim, environment))
     yield _check("slurm", _slurm)
     if _has_pyxis():
         yield _check("pyxis", partial(_enroot_mounts, environment))
     yield _check("kernel", _kernel)
     yield _check("helper", partial(_helper, config))
+    if self_test:
+        yield from _self_test(environment)
     try:
         status = read_status(config.socket)
     except (RankwatchError, OSError) as error:
-        yield Finding("daemon", "broken", str(error))
+        yield Finding("daemon", "note" if self_test else "broken", str(error))
         return
     yield Finding("daemon", "ok", f"pid {status.pid} is watching {counted(len(status.jobs), 'job')}")
     yield _check("socket", partial(_socket, config))
@@ -84,6 +91,15 @@ def examine(path: Path | None, flags: dict[str, str], environment: Mapping[str, 
             yield Finding(part, "broken", f"{problem}; {_MENDS.get(part, 'see `journalctl -u rankwatch`')}")
     if mpi:
         yield _check("mpi", partial(_mpi, config, environment))
+
+
+def _self_test(environment: Mapping[str, str]) -> Iterator[Finding]:
+    from rankwatch.doctor.self_test import SelfTest  # which loads numba
+
+    with tempfile.TemporaryDirectory(prefix="rankwatch-") as folder:
+        tests = SelfTest(Path(folder), environment)
+        for test in (tests.stolen_core, tests.probes, tests.cost):
+            yield _check(test.__name__, test)
 
 
 def _check(link: str, test: Callable[[], str]) -> Finding:

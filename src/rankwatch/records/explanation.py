@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from rankwatch.records.alert import Alert, Culprit, Region
-from rankwatch.records.kinds import Cause, rule_of
+from rankwatch.records.kinds import Cause, Kind, rule_of
 from rankwatch.records.ranks import some_ranks
 from rankwatch.records.reasons import ENDLESS, MEASURED
 from rankwatch.records.text import printable
@@ -45,7 +45,7 @@ def explain(alert: Alert, name_site: NameSite) -> str:
         f"{seen}.",
         evidence.others and f"They stand so: {positions(evidence.others, name_site)}.",
         measured and f"Measured: {'; '.join(measured)}.",
-        alert.culprit and alert.cause == Cause.EXTERNAL and _origin(alert.culprit),
+        alert.culprit and alert.cause in (Cause.EXTERNAL, Cause.NODE) and _origin(alert.culprit),
         advice_on(alert),
     ]
     return printable(" ".join(sentence for sentence in sentences if sentence))
@@ -56,6 +56,9 @@ def advice_on(alert: Alert) -> str | None:
         return "The site has chosen to ignore this culprit."
     if not (evidence := alert.evidence):
         return None
+    if alert.cause == Cause.OWN_JOB and alert.culprit and alert.pid not in (None, alert.culprit.pid):
+        own = "The culprit is part of this job: run it before or after the ranks, or give it a core of its own."
+        return own if evidence.finding != Kind.CROWDED else rule_of(evidence.finding).advice
     return evidence.advice or rule_of(evidence.finding).advice or _ADVICE.get(alert.cause)
 
 

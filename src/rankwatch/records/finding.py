@@ -50,6 +50,7 @@ class Finding:
     verdict: str | None = None
     measurements: Mapping[str, float] = field(default_factory=dict)
     core_loss: CoreLoss | None = None
+    busy_siblings: frozenset[int] = frozenset()  # the other hardware threads of its core, if a culprit may be there
     culprit: Suspect | None = None
     culprit_features: Mapping[str, float] = field(default_factory=dict)
 

@@ -62,6 +62,7 @@ class WorkingSet(Struct, frozen=True):
 
     anonymous_bytes: int
     total_bytes: int
+    growing: bool = False  # it includes all that was told before; not so in older traces
 
 
 class Suspect(Struct, frozen=True):
@@ -85,6 +86,7 @@ class Suspect(Struct, frozen=True):
     cgroup: str = ""
     parents: list[str] = []  # the names of `ancestors`
     kin: Literal["", "rank", "helper"] = ""  # of the same `run`, on a node that shares this machine, as containers do
+    jobs: list[str] = []  # the ids of the scheduler's jobs that it is in
 
 
 class CoreTime(Struct, frozen=True):
@@ -95,6 +97,7 @@ class CoreTime(Struct, frozen=True):
     system: float
     softirq: float
     unused: float  # idle, or stolen by a hypervisor
+    unlisted: float = 0.0  # what the threads ran for that were too many to list as suspects
 
 
 class Scan(Struct, frozen=True, tag="scan"):
@@ -103,6 +106,7 @@ class Scan(Struct, frozen=True, tag="scan"):
     cores: list[CoreTime]
     suspects: list[Suspect]
     throttled: list[tuple[int, float]] = []  # a rank's pid, and the seconds for which its cgroup's quota held it
+    blind: bool = False  # /proc hides other users' processes
 
 
 class Position(Struct, frozen=True, omit_defaults=True):

@@ -1,9 +1,10 @@
-"""Readers of files in /proc. They raise OSError once a task is gone. None reads `cmdline`, which can hang."""
+"""Readers of files in /proc. They raise OSError once a task is gone."""
 
+import fcntl
 import os
 import re
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,7 +17,12 @@ TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _KERNEL_THREAD_FLAG = 0x00200000
 _MAX_DESCRIPTORS = 64
-_MAPPING = re.compile(rb"^Referenced: +(\d+) kB\nAnonymous: +(\d+) kB", re.MULTILINE)
+_MAX_DESCRIPTORS_SEARCHED = 1024
+_BEACON_FILE = "/memfd:rankwatch-beacon (deleted)"
+_HUGE_PAGE_KIB = 2048
+_MAPPING = re.compile(
+    rb"^Referenced: +(\d+) kB\nAnonymous: +(\d+) kB\n(?:.*\n){0,3}?AnonHugePages: +(\d+)", re.MULTILINE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +94,16 @@ def environment(pid: int) -> bytes:
     """With a NUL before each entry too. This one can hang."""
     with (PROC / f"{pid}/environ").open("rb") as file:
         return b"\0" + file.read(1 << 20)
+
+
+def title(pid: int) -> bytes:
+    """The start of its command line. This one can hang too."""
+    return _read_task(pid, pid, "cmdline")
+
+
+def hides_other_users() -> bool:
+    """As under the mount option `hidepid`, or systemd's ProtectProc=."""
+    return not os.access(PROC / "1/stat", os.R_OK)
 
 
 def is_running(pid: int) -> bool:
@@ -173,14 +189,34 @@ def socket_count(pid: int) -> int:
     return count
 
 
+def open_beacon(pid: int) -> int:
+    """The memory file that a rank keeps in a container. It is held while its name is checked, and only then opened."""
+    with os.scandir(PROC / f"{pid}/fd") as entries:
+        for entry in islice(entries, _MAX_DESCRIPTORS_SEARCHED):
+            with suppress(FileNotFoundError), ExitStack() as stack:
+                stack.callback(os.close, held := os.open(entry.path, os.O_PATH))
+                if str((own := Path(f"/proc/self/fd/{held}")).readlink()) == _BEACON_FILE:
+                    stack.callback(os.close, file := os.open(own, os.O_RDONLY | os.O_NONBLOCK))
+                    fcntl.fcntl(file, fcntl.F_GET_SEALS)  # which fails for any file that could stall a read
+                    return os.dup(file)
+    raise FileNotFoundError(f"process {pid} has no beacon")
+
+
 def clear_references(pid: int) -> None:
     (PROC / f"{pid}/clear_refs").write_bytes(b"1")
 
 
 def working_set(pid: int) -> WorkingSet:
     """What the process has touched since `clear_references`."""
-    mappings = [(int(touched), int(own)) for touched, own in _MAPPING.findall((PROC / f"{pid}/smaps").read_bytes())]
+    found = _MAPPING.findall((PROC / f"{pid}/smaps").read_bytes())
+    mappings = [(_touched_kib(int(referenced), int(huge)), int(own)) for referenced, own, huge in found]
     return WorkingSet(
         anonymous_bytes=1024 * sum(min(mapping) for mapping in mappings),
         total_bytes=1024 * sum(touched for touched, _ in mappings),
     )
+
+
+def _touched_kib(referenced_kib: int, huge_kib: int) -> int:
+    """One byte marks a whole huge page. Those at the two ends of what was touched count as a sixteenth each."""
+    ends = min(min(referenced_kib, huge_kib) // _HUGE_PAGE_KIB, 2)
+    return referenced_kib - ends * _HUGE_PAGE_KIB * 15 // 16

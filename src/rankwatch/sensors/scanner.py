@@ -5,7 +5,7 @@ import time
 from collections import deque
 from pathlib import Path
 
-from rankwatch.boundary import Boundary, Part
+from rankwatch.boundary import Boundary, Cap, Part
 from rankwatch.records.finding import Requests
 from rankwatch.records.inputs import Scan
 from rankwatch.sensors.helper import PrivateReader, answers
@@ -17,6 +17,7 @@ _FIRST_LOOK_SECONDS = 0.03
 _LOOK_SECONDS = 0.09
 _LASTING_LOOK_SECONDS = 0.5
 _LASTING_AFTER_LOOKS = 30
+_REST_A_SECOND_USED = 3.0  # a look at 20,000 processes takes longer than the usual pause
 
 
 class Scanner(Sensor):
@@ -67,7 +68,11 @@ class Scanner(Sensor):
             cpus, ranks = self._request
             if not cpus:
                 return
+            used = time.thread_time()
             if scan := search.look(cpus, ranks):
                 self._scans.append(scan)
+                if any(core.unlisted for core in scan.cores):
+                    self._boundary.reach(Cap.SUSPECTS)
             looks, seen = looks + 1 if cpus <= seen else 0, seen | cpus
             pause = _LOOK_SECONDS if looks < _LASTING_AFTER_LOOKS else _LASTING_LOOK_SECONDS
+            pause = max(pause, _REST_A_SECOND_USED * (time.thread_time() - used))

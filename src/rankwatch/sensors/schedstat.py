@@ -1,5 +1,6 @@
 """Samples the `schedstat` of the watched threads and their workers, through descriptors that stay open."""
 
+import errno
 import os
 import struct
 import time
@@ -8,8 +9,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
+from rankwatch.boundary import Boundary, Cap
 from rankwatch.records.inputs import BLOCKED, CONFINED, ROAMING, STARVED, WORKER
-from rankwatch.sensors import cgroups, procfs
+from rankwatch.sensors import cgroups, procfs, topology
 from rankwatch.sensors.workers import Census
 
 MAX_WORKERS = 2048
@@ -17,6 +19,9 @@ MAX_WORKERS = 2048
 _NOTABLE_NS = 10_000_000
 _DOZING_SAMPLES = 4  # after which its state is read only once in twice as many
 _CENSUS_NS = 1_000_000_000
+# On a tickless CPU, the run time of a thread that has it to itself is booked once a second. So one that is runnable
+# and stands still is taken to be running, for this long; unless it has had to wait for the CPU within this time.
+_BOOKING_NS = 1_500_000_000
 _pack_sample = struct.Struct("<4i2q").pack
 
 
@@ -24,13 +29,18 @@ _pack_sample = struct.Struct("<4i2q").pack
 class _OpenThread:
     descriptor: int
     flags: int  # those that last from one census to the next
-    run_ns: int = 0
+    booked_ns: int = 0  # its run time, as the kernel has it
+    run_ns: int = 0  # with what it is taken to have run on a tickless CPU
+    unbooked_ns: int = 0  # the part of that which is since the last booking
+    undisturbed_ns: int = _BOOKING_NS  # since it last waited for its CPU
     wait_ns: int = 0
     asleep: int = 0  # by its own choice, in so many samples in a row
 
 
 class Sampler:
-    def __init__(self) -> None:
+    def __init__(self, boundary: Boundary | None = None) -> None:
+        self._boundary = boundary or Boundary()
+        self._tickless, self._isolated = topology.tickless_cpus(), topology.isolated_cpus()
         self._open: dict[tuple[int, int], _OpenThread] = {}
         self._asked_for: Collection[tuple[int, int]] = ()
         self._censuses: dict[int, Census] = {}
@@ -45,7 +55,7 @@ class Sampler:
         rows, interval_ns, self._sampled_ns = [], now_ns - self._sampled_ns, now_ns
         for (pid, tid), thread in list(self._open.items()):
             try:
-                rows.append(_read(pid, tid, thread, interval_ns))
+                rows.append(_read(pid, tid, thread, interval_ns, self._tickless))
             except OSError:
                 os.close(self._open.pop((pid, tid)).descriptor)
         if census_is_due:
@@ -68,45 +78,67 @@ class Sampler:
 
     def _add(self, pid: int, tid: int, flags: int) -> None:
         if (pid, tid) not in self._open:
-            with suppress(OSError):
+            try:
                 self._open[pid, tid] = _OpenThread(procfs.open_task(pid, tid, "schedstat"), flags)
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE):
+                    self._boundary.reach(Cap.DESCRIPTORS)
 
     def _adopt_workers(self, since_ns: int) -> None:
         watched: dict[int, dict[int, int]] = defaultdict(dict)
         for (pid, tid), thread in self._open.items():
-            watched[pid][tid] = thread.run_ns
+            watched[pid][tid] = thread.booked_ns
         for pid, run_ns in watched.items():
             with suppress(OSError):
                 room = max(MAX_WORKERS + len(self._asked_for) - len(self._open), 0)
-                for tid in self._censuses[pid].newcomers(run_ns, since_ns)[:room]:
+                newcomers = self._censuses[pid].newcomers(run_ns, since_ns)
+                for tid in newcomers[:room]:
                     self._add(pid, tid, WORKER)
+                if newcomers[room:] or self._censuses[pid].capped:
+                    self._boundary.reach(Cap.WORKERS)
 
     def _note_bindings(self) -> None:
         bound = []
-        for (_, tid), thread in self._open.items():
+        for (pid, tid), thread in self._open.items():
             with suppress(OSError):
-                bound.append((thread, frozenset(os.sched_getaffinity(tid))))
+                cores = os.sched_getaffinity(tid)
+                if len(cores) > 1 and not cores.isdisjoint(self._isolated):
+                    cpu = procfs.task_stat(pid, tid).cpu
+                    cores = {cpu} if cpu in self._isolated else cores - self._isolated
+                bound.append((thread, frozenset(cores)))
         sharing = Counter(cores for _, cores in bound)
-        for thread, cores in bound:
-            binding = CONFINED if sharing[cores] > len(cores) else ROAMING if len(cores) > 1 else 0
+        for thread, shared in bound:
+            binding = CONFINED if sharing[shared] > len(shared) else ROAMING if len(shared) > 1 else 0
             thread.flags = thread.flags & WORKER | binding
 
 
-def _read(pid: int, tid: int, thread: _OpenThread, interval_ns: int) -> bytes:
-    run, wait, _ = os.pread(thread.descriptor, 128, 0).split()
-    run_ns, wait_ns, cpu, flags = int(run), int(wait), -1, thread.flags
+def _read(pid: int, tid: int, thread: _OpenThread, interval_ns: int, tickless: Collection[int]) -> bytes:
+    booked_ns, wait_ns = map(int, os.pread(thread.descriptor, 128, 0).split()[:2])
+    cpu, flags, gained_ns = -1, thread.flags, booked_ns - thread.booked_ns
+    # A kernel built without scheduler statistics reports zeros for ever.
+    stood_still = booked_ns > 0 and not gained_ns
+    waited = thread.booked_ns > 0 and wait_ns - thread.wait_ns > _NOTABLE_NS
+    thread.undisturbed_ns = 0 if waited else thread.undisturbed_ns + interval_ns
+    may_be_unbooked = stood_still and thread.unbooked_ns < _BOOKING_NS <= thread.undisturbed_ns
+    unbooked = may_be_unbooked and thread.unbooked_ns > 0
     # `stat` costs several times what `schedstat` does, and matters only for a thread that is held up.
-    waited = wait_ns - thread.wait_ns > _NOTABLE_NS or not thread.run_ns
-    if not waited and 4 * (run_ns - thread.run_ns) >= 3 * interval_ns:
+    calm = thread.booked_ns > 0 and not waited
+    if unbooked or (calm and 4 * gained_ns >= 3 * interval_ns):
         thread.asleep = 0
-    elif not waited and thread.asleep > _DOZING_SAMPLES and thread.asleep % (2 * _DOZING_SAMPLES):
+    elif calm and thread.asleep > _DOZING_SAMPLES and thread.asleep % (2 * _DOZING_SAMPLES):
         thread.asleep += 1
     else:
         stat = procfs.task_stat(pid, tid)
-        # A kernel built without scheduler statistics reports zeros for ever.
-        cpu, stood_still = stat.cpu, 0 < run_ns == thread.run_ns
-        flags |= STARVED * (stood_still and stat.state == "R")
+        cpu, idle = stat.cpu, stood_still and stat.state == "R"
+        unbooked = idle and may_be_unbooked and cpu in tickless
+        flags |= STARVED * (idle and not unbooked)
         flags |= BLOCKED * (stat.state == "D" and not (stood_still and cgroups.is_frozen(pid)))
         thread.asleep = thread.asleep + 1 if stat.state == "S" else 0
-    thread.run_ns, thread.wait_ns = run_ns, wait_ns
-    return _pack_sample(pid, tid, cpu, flags, run_ns, wait_ns)
+    if unbooked:
+        thread.run_ns += interval_ns
+        thread.unbooked_ns += interval_ns
+    elif gained_ns:
+        thread.run_ns += max(gained_ns - thread.unbooked_ns, 0)
+        thread.unbooked_ns = 0
+    thread.booked_ns, thread.wait_ns = booked_ns, wait_ns
+    return _pack_sample(pid, tid, cpu, flags, thread.run_ns, wait_ns)

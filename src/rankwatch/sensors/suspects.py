@@ -3,29 +3,41 @@
 import os
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import replace
+
 from rankwatch.records.inputs import CoreTime, Scan, Suspect, WorkingSet
-from rankwatch.sensors import cgroups, procfs
+from rankwatch.sensors import cgroups, procfs, topology
 from rankwatch.sensors.helper import PrivateReader
+from rankwatch.sensors.membership import job_ids
 from rankwatch.sensors.tlb import evict_translations
 
 _BUSY_SHARE = 0.005
 _MEASURED_SHARE = 0.1
-_MAX_SUSPECTS_A_CORE = 6
-_MAX_MEASUREMENTS = 3
+_MAX_SUSPECTS_A_CORE = 6  # and as many of the ranks' own threads
+_MEASURING_LOOKS = (1, 2, 4, 8)  # after its pages' marks were cleared; a slow stream shows only in the later ones
+_EVICTING_LOOKS = 3  # a TLB may keep some translations through one eviction
 _MAX_MEASURED_BYTES = 4 << 30  # walking a larger process's page tables would stall it
 _MAX_CHILDREN_PER_OWN_SECOND = 30
 
 _RANK_VARIABLE = re.compile(rb"\0(OMPI_COMM_WORLD|PMIX?)_RANK=")
 
 _Kin = Literal["", "rank", "helper"]
-_Origin = tuple[int, dict[int, str], str, _Kin]  # a uid, ancestors and a cgroup come first
+
+
+@dataclass(frozen=True, slots=True)
+class _Origin:
+    uid: int
+    ancestors: dict[int, str]
+    cgroup: str
+    kin: _Kin
+    jobs: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +55,13 @@ class CulpritScan:
         """`mark` is an entry that is in the environment of all the processes of our own `run`."""
         self._mark = mark
         self._private = private
+        self._tickless = topology.tickless_cpus()
+        self._unlisted: dict[int, float] = {}  # seconds by CPU
         self._looked_ns = time.monotonic_ns()
         self._process_ns = _process_clocks()
         self._cores = procfs.core_ticks()
         self._threads: dict[int, _Reading] | None = None
-        self._cleared: set[int] = set()
-        self._measurements: Counter[int] = Counter()
+        self._measured: dict[int, int] = {}  # by pid, the looks since its marks were cleared
         self._origins: dict[int, _Origin] = {}
         self._cgroups: dict[int, Path] = {}  # by pid
         self._throttled: dict[Path, float] = {}
@@ -58,7 +71,12 @@ class CulpritScan:
         start_ns, end_ns = self._looked_ns, time.monotonic_ns()
         clocks, cores = _process_clocks(), procfs.core_ticks()
         busy_ns = _BUSY_SHARE * (end_ns - start_ns)
-        threads = _read_threads([pid for pid, ns in clocks.items() if ns - self._process_ns.get(pid, 0) >= busy_ns])
+        busy = {pid for pid, ns in clocks.items() if ns - self._process_ns.get(pid, 0) >= busy_ns}
+        # One that has a tickless CPU to itself seems to rest between the bookings of its time.
+        last = (self._threads or {}).values()
+        threads = _read_threads(
+            busy | {one.pid for one in last if one.stat.state == "R" and one.stat.cpu in self._tickless}
+        )
         throttled = self._throttling({now.pid for now in threads.values() if now.stat.cpu in cpus and now.pid in ranks})
         scan = None
         if self._threads is not None:
@@ -69,10 +87,13 @@ class CulpritScan:
                 if now.stat.cpu in cpus and (tid in self._threads or now.pid not in self._process_ns)
             ]
             suspects = self._suspects(pairs, (end_ns - start_ns) * 1e-9, ranks)
-            times = [_core_time(cpu, self._cores[cpu], cores[cpu]) for cpu in cpus if cpu in cores.keys() & self._cores]
-            scan = Scan(start_ns, end_ns, times, suspects, throttled)
+            known = cores.keys() & self._cores.keys() & set(cpus)
+            times = [
+                _core_time(cpu, self._cores[cpu], cores[cpu], self._unlisted.get(cpu, 0.0)) for cpu in sorted(known)
+            ]
+            scan = Scan(start_ns, end_ns, times, suspects, throttled, procfs.hides_other_users())
         self._looked_ns, self._process_ns, self._cores, self._threads = end_ns, clocks, cores, threads
-        self._measurements = Counter({pid: count for pid, count in self._measurements.items() if pid in clocks})
+        self._measured = {pid: looks + 1 for pid, looks in self._measured.items() if pid in clocks}
         self._origins = {pid: origin for pid, origin in self._origins.items() if pid in clocks}
         return scan
 
@@ -91,19 +112,21 @@ class CulpritScan:
         self, pairs: list[tuple[_Reading | None, _Reading]], seconds: float, ranks: Collection[int]
     ) -> list[Suspect]:
         working_sets: dict[int, WorkingSet] = {}
-        while self._cleared:
+        for pid in (pid for pid, looks in self._measured.items() if looks in _MEASURING_LOOKS):
             with suppress(OSError):
-                pid = self._cleared.pop()
-                working_sets[pid] = self._private.working_set(pid)
+                working_sets[pid] = replace(self._private.working_set(pid), growing=True)
         suspects: list[Suspect] = []
-        on_core: Counter[int] = Counter()
+        on_core: Counter[tuple[int, bool]] = Counter()
+        self._unlisted = defaultdict(float)
         for before, now in sorted(pairs, key=lambda pair: -_run_seconds(*pair)):
             share = _run_seconds(before, now) / seconds
-            if share >= _BUSY_SHARE and on_core[now.stat.cpu] < _MAX_SUSPECTS_A_CORE:
-                on_core[now.stat.cpu] += 1
+            if on_core[group := (now.stat.cpu, now.pid in ranks)] >= _MAX_SUSPECTS_A_CORE:
+                self._unlisted[now.stat.cpu] += share * seconds * (now.pid not in ranks)
+            elif share >= _BUSY_SHARE:
+                on_core[group] += 1
                 if share >= _MEASURED_SHARE and now.pid not in ranks:
-                    self._begin_measuring(now)
-                sockets, measuring = None, now.pid in self._cleared
+                    self._measure(now)
+                sockets, measuring = None, self._measured.get(now.pid) == 0
                 with suppress(OSError):
                     sockets = None if now.pid in ranks else self._private.socket_count(now.pid)
                 with suppress(OSError):
@@ -113,15 +136,16 @@ class CulpritScan:
                     suspects.append(_describe(before, now, origin, sockets, working_sets.get(now.pid), measuring))
         return suspects
 
-    def _begin_measuring(self, reading: _Reading) -> None:
+    def _measure(self, reading: _Reading) -> None:
         pid, fits = reading.pid, 0 < reading.stat.resident_bytes <= _MAX_MEASURED_BYTES
-        if fits and pid not in self._cleared and self._measurements[pid] < _MAX_MEASUREMENTS:
-            self._measurements[pid] += 1
+        if fits and pid not in self._measured:
+            self._measured[pid] = _MEASURING_LOOKS[-1] + 1  # so that a refusal is final
             with suppress(OSError):
                 self._private.clear_references(pid)
-                self._cleared.add(pid)
-                if not reading.stat.real_time:  # it would never let us on its core
-                    evict_translations(reading.stat.cpu)
+                self._measured[pid] = 0
+        # A real-time task would never let us on its core.
+        if fits and self._measured[pid] < _EVICTING_LOOKS and not reading.stat.real_time:
+            evict_translations(reading.stat.cpu)
 
 
 def _process_clocks() -> dict[int, int]:
@@ -135,7 +159,7 @@ def _process_clocks() -> dict[int, int]:
     return clocks
 
 
-def _read_threads(pids: list[int]) -> dict[int, _Reading]:
+def _read_threads(pids: set[int]) -> dict[int, _Reading]:
     threads = {}
     for pid in pids:
         with suppress(OSError):
@@ -157,11 +181,13 @@ def _run_seconds(before: _Reading | None, now: _Reading) -> float:
 
 def _origin(reading: _Reading, mark: bytes | None) -> _Origin:
     kin: _Kin = ""
-    uid = procfs.real_uid(reading.pid)
+    pid, entries = reading.pid, b""
+    uid, ancestors = procfs.real_uid(pid), procfs.ancestors(reading.stat)
     with suppress(OSError):
-        if mark and uid == os.getuid() and b"\0%s\0" % mark in (entries := procfs.environment(reading.pid)):
-            kin = "helper" if b"\0RANKWATCH_IS_HELPER=" in entries else "rank" if _RANK_VARIABLE.search(entries) else ""
-    return uid, procfs.ancestors(reading.stat), procfs.cgroup(reading.pid), kin
+        entries = procfs.environment(pid)
+    if mark and uid == os.getuid() and b"\0%s\0" % mark in entries:
+        kin = "helper" if b"\0RANKWATCH_IS_HELPER=" in entries else "rank" if _RANK_VARIABLE.search(entries) else ""
+    return _Origin(uid, ancestors, procfs.cgroup(pid), kin, job_ids(pid, ancestors, entries))
 
 
 def _describe(
@@ -172,12 +198,12 @@ def _describe(
     working_set: WorkingSet | None,
     measuring: bool,
 ) -> Suspect:
-    stat, (uid, ancestors, cgroup, kin) = now.stat, origin
+    stat, ancestors = now.stat, origin.ancestors
     return Suspect(
         pid=now.pid,
         tid=now.tid,
         comm=stat.comm,
-        uid=uid,
+        uid=origin.uid,
         cpu=stat.cpu,
         ancestors=list(ancestors),
         parents=[name for name in ancestors.values() if name],
@@ -190,16 +216,18 @@ def _describe(
         sockets=sockets,
         working_set=working_set,
         measuring=measuring,
-        cgroup=cgroup,
-        kin=kin,
+        cgroup=origin.cgroup,
+        kin=origin.kin,
+        jobs=origin.jobs,
     )
 
 
-def _core_time(cpu: int, before: procfs.CoreTicks, now: procfs.CoreTicks) -> CoreTime:
+def _core_time(cpu: int, before: procfs.CoreTicks, now: procfs.CoreTicks, unlisted: float) -> CoreTime:
     return CoreTime(
         cpu,
         user=(now.user - before.user) * procfs.TICK_SECONDS,
         system=(now.system - before.system) * procfs.TICK_SECONDS,
         softirq=(now.softirq - before.softirq) * procfs.TICK_SECONDS,
         unused=(now.unused - before.unused) * procfs.TICK_SECONDS,
+        unlisted=unlisted,
     )

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from rankwatch.sensors import procfs
 
-MAX_WORKERS_A_RANK = 256
+MAX_WORKERS_A_RANK = 1024
 
 _BUSY_SHARE = 0.1
-_MAX_THREADS_READ = 1024
+_MAX_THREADS_READ = 4096
 
 
 @dataclass(slots=True)
@@ -17,6 +17,7 @@ class Census:
     """Of one process. Its threads are listed only while it uses more time than its watched threads explain."""
 
     pid: int
+    capped: bool = False  # whether the last count left threads out
     _unexplained_ns: int = 0
     _run_ns: dict[int, int] = field(default_factory=dict)
     _busy: set[int] = field(default_factory=set)
@@ -28,11 +29,15 @@ class Census:
         """
         before, self._unexplained_ns = self._unexplained_ns, procfs.process_run_ns(self.pid) - sum(watched.values())
         busy_ns, were_busy, self._busy = _BUSY_SHARE * since_ns, self._busy, set()
-        if self._unexplained_ns - before < busy_ns or len(watched) >= MAX_WORKERS_A_RANK:
+        unexplained = self._unexplained_ns - before >= busy_ns
+        self.capped = unexplained and len(watched) >= MAX_WORKERS_A_RANK
+        if not unexplained or self.capped:
             return []
         taken = {procfs.task_stat(self.pid, tid).cpu for tid in watched}
         ran_ns, self._run_ns, found = self._run_ns, {}, []
-        for tid in set(procfs.thread_ids(self.pid)[:_MAX_THREADS_READ]) - watched.keys():
+        tids = procfs.thread_ids(self.pid)
+        self.capped = len(tids) > _MAX_THREADS_READ
+        for tid in set(tids[:_MAX_THREADS_READ]) - watched.keys():
             with suppress(OSError):
                 self._run_ns[tid] = procfs.thread_run_ns(self.pid, tid)
                 if self._run_ns[tid] - ran_ns.get(tid, 0) >= busy_ns:

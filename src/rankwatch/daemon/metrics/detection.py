@@ -85,6 +85,10 @@ class DetectionMetrics:
         for reason in ("malformed", "quota"):
             rejected.add_metric([reason], tally.rejected[reason])
         yield rejected
+        caps = CounterMetricFamily("rankwatch_caps_reached", "Times that a limit left something out.", labels=["cap"])
+        for cap, count in self._engine.boundary.caps.items():
+            caps.add_metric([cap], count)
+        yield caps
         yield GaugeMetricFamily("rankwatch_jobs", "Runs being watched.", len(self._engine.jobs))
         yield InfoMetricFamily("rankwatch_model", "The model in force.", {"checksum": self._engine.model.checksum})
         unwatched = CounterMetricFamily("rankwatch_jobs_unwatched", "Jobs with no rank heard.", labels=["reason"])

@@ -19,11 +19,12 @@ def severity_of(fault: Fault, settings: DetectionSettings) -> Severity:
 def _pages(fault: Fault, settings: DetectionSettings) -> bool:
     seconds, culprit = fault.end - fault.start, fault.lead.culprit
     costly = fault.lost_seconds >= settings.page_lost_seconds
+    ignored = culprit and is_ignored(culprit, settings)
     match fault.lead.kind.rule.paging:
         case Paging.WHEN_COSTLY:
-            return costly and fault.cause is Cause.EXTERNAL and not (culprit and is_ignored(culprit, settings))
+            return costly and fault.cause is Cause.EXTERNAL and not ignored
         case Paging.WHEN_LASTING:
-            return costly and seconds >= settings.slow_page_seconds
+            return costly and fault.cause is not Cause.OWN_JOB and not ignored and seconds >= settings.slow_page_seconds
         case Paging.WHEN_LOCATED:
             located = fault.cause in (Cause.NODE, Cause.NETWORK) and len(fault.lead.hosts) == 1
             return costly and located and seconds >= settings.slow_page_seconds

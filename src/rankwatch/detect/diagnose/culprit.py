@@ -9,7 +9,9 @@ from rankwatch.records.inputs import Scan, Suspect, WorkingSet
 from rankwatch.records.kinds import Cause
 
 _MAX_SUSPECTS = 32
+_MAX_JOB_IDS = 16
 _EXPLAINS = 0.4  # of the loss, which a group of suspects must have run for
+_SIBLING_SHARE = 0.1  # of the time, which the busiest thread there must have run for
 _BLOCKED_SHARE = 0.15  # of its time that a rank slept, if the kernel's threads worked for it
 
 
@@ -47,6 +49,7 @@ class SuspectTotals:
 class Attribution:
     cause: Cause
     culprit: SuspectTotals | None = None
+    blind: bool = False  # /proc may have hidden one
 
 
 class Scans:
@@ -58,7 +61,8 @@ class Scans:
         self._tid = tid
         self._suspects: dict[int, SuspectTotals] = {}
         self.accounted = self.system = self.softirq = 0.0  # seconds of those cores
-        self._scanned = self._unused = self._throttled = 0.0
+        self._scanned = self._unused = self._throttled = self._unlisted = 0.0
+        self._blind = False
 
     def add(self, scan: Scan, cpus: Set[int]) -> None:
         if any(core.cpu in cpus for core in scan.cores):
@@ -69,12 +73,18 @@ class Scans:
                 self.system += core.system
                 self.softirq += core.softirq
                 self._unused += core.unused
+                self._unlisted += core.unlisted
+        self._blind = scan.blind
         self._throttled += sum(seconds for pid, seconds in scan.throttled if pid == self._pid)
         for suspect in scan.suspects:
+            if suspect.pid == self._pid and len(self._job.other_ids) < _MAX_JOB_IDS:
+                self._job.other_ids.update(suspect.jobs)
             if suspect.cpu in cpus and suspect.tid != self._tid:
                 self._suspects.setdefault(suspect.tid, SuspectTotals(suspect)).add(suspect)
         if len(self._suspects) > _MAX_SUSPECTS:
             outside_first = sorted(self._busiest_first(), key=lambda one: self._job.owns(one.latest))
+            dropped = outside_first[_MAX_SUSPECTS:]
+            self._unlisted += sum(one.run_seconds for one in dropped if one.latest.pid not in self._job.ranks)
             self._suspects = {one.latest.tid: one for one in outside_first[:_MAX_SUSPECTS]}
 
     def attribute(self, lost_share: float, asleep_share: float) -> Attribution | None:
@@ -90,10 +100,19 @@ class Scans:
         inside.sort(key=lambda one: one.latest.tid in self._job.ranks)  # another rank is the least likely cause
         # A rank that keeps blocking, and then waits behind the kernel's threads, is waiting for its own I/O.
         own_io = outside and outside[0].latest.kernel and asleep_share >= _BLOCKED_SHARE
+        # Those that were too many to list are taken to be of a kind with the busiest that is no rank.
+        chief = next((one for one in suspects if one.latest.pid not in self._job.ranks), None)
         for cause, group in ((Cause.IO if own_io else Cause.EXTERNAL, outside), (Cause.OWN_JOB, inside)):
-            if group and sum(one.run_seconds for one in group) >= enough:
+            if group and sum(one.run_seconds + self._unlisted * (one is chief) for one in group) >= enough:
                 return None if group[0].latest.kin == "helper" else Attribution(cause, group[0])
-        return None if self._unused >= enough else Attribution(Cause.UNKNOWN)
+        return None if self._unused >= enough else Attribution(Cause.UNKNOWN, blind=self._blind)
+
+    def on_sibling(self) -> Attribution:
+        """For scans of the other hardware threads of a slow core."""
+        busiest = next(iter(self._busiest_first()), None)
+        if not busiest or busiest.run_seconds < _SIBLING_SHARE * self._scanned:
+            return Attribution(Cause.NODE, blind=self._blind)
+        return Attribution(Cause.OWN_JOB if self._job.owns(busiest.latest) else Cause.NODE, busiest)
 
     def _busiest_first(self) -> list[SuspectTotals]:
         return sorted(self._suspects.values(), key=lambda one: -one.run_seconds)

@@ -1,6 +1,6 @@
 """Gives a lost core its cause, its culprit and that culprit's features, and a slow one the node's own evidence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 from rankwatch.detect.diagnose.culprit import Scans
@@ -12,6 +12,10 @@ from rankwatch.records.inputs import Hardware, Scan
 from rankwatch.records.kinds import Cause, Kind
 
 _WAIT_FOR_CULPRIT_SECONDS = 0.7
+_BLIND = (
+    "The culprit cannot be seen, because /proc hides other users' processes here (hidepid); "
+    "a daemon that the site runs can name it."
+)
 _KINDS = {Cause.QUOTA: Kind.THROTTLED, Cause.IO: Kind.STALLED}
 
 
@@ -33,23 +37,37 @@ class Diagnosis:
     def diagnose(self, findings: list[Finding], hardware: Hardware | None, now: float) -> list[Finding]:
         if hardware:
             findings = [with_hardware(one, hardware) if one.reason else one for one in findings]
-        diagnosed = [self._search(one, one.core_loss, now) if one.core_loss else one for one in findings]
-        self._searches = {one.key: self._searches[one.key] for one in findings if one.core_loss and not one.ended}
+        diagnosed = [self._diagnosed(one, now) for one in findings]
+        going_on = {one.key for one in findings if not one.ended}
+        self._searches = {key: search for key, search in self._searches.items() if key in going_on}
         return diagnosed
 
-    def _search(self, finding: Finding, loss: CoreLoss, now: float) -> Finding:
+    def _diagnosed(self, finding: Finding, now: float) -> Finding:
+        if finding.core_loss:
+            return self._search(finding, finding.core_loss, now)
+        if finding.busy_siblings:
+            found = self._scans_of(finding, finding.busy_siblings).on_sibling()
+            culprit = found.culprit.latest if found.culprit else None
+            return replace(finding, cause=found.cause, culprit=culprit, verdict=_BLIND if found.blind else None)
+        return finding
+
+    def _scans_of(self, finding: Finding, cpus: Set[int]) -> Scans:
         if finding.key not in self._searches:
             (victim,) = finding.victims
             self._searches[finding.key] = _Search(Scans(self._job, victim.pid, victim.tid), int(finding.start * 1e9))
-        search, seconds = self._searches[finding.key], finding.end - finding.start
+        search = self._searches[finding.key]
         for scan in self._recent_scans:
             if scan.end_ns > search.scanned_until_ns and scan.start_ns < finding.end * 1e9:
-                search.scans.add(scan, loss.cpus)
+                search.scans.add(scan, cpus)
                 search.scanned_until_ns = scan.end_ns
-        found = search.scans.attribute(finding.lost_seconds / seconds, loss.asleep_seconds / seconds)
+        return search.scans
+
+    def _search(self, finding: Finding, loss: CoreLoss, now: float) -> Finding:
+        scans, seconds = self._scans_of(finding, loss.cpus), finding.end - finding.start
+        found = scans.attribute(finding.lost_seconds / seconds, loss.asleep_seconds / seconds)
         # Where the scheduler has put two unpinned ranks together, it will part them.
         if not found or (loss.roaming and found.culprit and found.culprit.latest.tid in self._job.ranks):
-            return replace(finding, cause=None, culprit_features=features(self._job, search.scans, None))
+            return replace(finding, cause=None, culprit_features=features(self._job, scans, None))
         no_more_to_learn = (
             finding.ended
             or not self._scanning
@@ -60,7 +78,8 @@ class Diagnosis:
             finding,
             kind=_KINDS.get(found.cause, finding.kind),
             cause=found.cause,
+            verdict=_BLIND if found.blind else None,
             tentative=finding.tentative or not no_more_to_learn,
             culprit=found.culprit.latest if found.culprit else None,
-            culprit_features=features(self._job, search.scans, found.culprit),
+            culprit_features=features(self._job, scans, found.culprit),
         )

@@ -27,7 +27,8 @@ def features(job: Job, scans: Scans, culprit: SuspectTotals | None) -> dict[str,
     if culprit.latest.pid not in job.ranks:
         known["resident_bytes"] = culprit.resident_bytes
         known["sockets"] = math.nan if culprit.sockets is None else culprit.sockets
-    if culprit.working_sets:
-        known["anonymous_working_set"] = statistics.median(one.anonymous_bytes for one in culprit.working_sets)
-        known["working_set"] = statistics.median(one.total_bytes for one in culprit.working_sets)
+    if sets := list(culprit.working_sets):
+        sets = sets[-1:] if sets[-1].growing else sets
+        known["anonymous_working_set"] = statistics.median(one.anonymous_bytes for one in sets)
+        known["working_set"] = statistics.median(one.total_bytes for one in sets)
     return known

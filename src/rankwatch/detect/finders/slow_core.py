@@ -84,6 +84,7 @@ class SlowCore(IntervalTracker):
         self._evidence = node.threads.new_table(EVIDENCE, OBSERVABLES)
         self._neighbours = node.threads.new_table(NEIGHBOURS)
         self._hardware: Hardware | None = None
+        self._busy_siblings: dict[int, frozenset[int]] = {}  # by slot
         self._wanted = NOTHING
 
     def label_threads(self) -> None:
@@ -100,7 +101,8 @@ class SlowCore(IntervalTracker):
             *earlier, node.tick.now_ns * 1e-9,
         )  # fmt: skip
         cpus = frozenset(threads["cpu"][suspected].tolist()) - {-1}
-        self._wanted = Requests(slow_cpus=cpus) if cpus else NOTHING
+        siblings = (self._busy_siblings.get(slot, ()) for slot in suspected.nonzero()[0].tolist())
+        self._wanted = Requests(slow_cpus=cpus, contended_cpus=frozenset[int]().union(*siblings)) if cpus else NOTHING
 
     def describe(self, thread: Thread, finding: Finding, grew: bool) -> Finding:
         intervals, speed = self._by_observable.rows[thread.slot], self.node.signals.speeds.rows[thread.slot]
@@ -117,8 +119,10 @@ class SlowCore(IntervalTracker):
             measurements["cache_ratio"] = float(speed["ratio"][CACHE])
         if observable == CYCLE_TIME and speed["probed"]:  # the clock's own probe disagrees
             reason = Reason.UNKNOWN
+        siblings = self._busy_siblings.get(thread.slot, finding.busy_siblings)
         return replace(
             finding,
+            busy_siblings=siblings if observable == UNITS else frozenset(),
             reason=reason,
             measurements=measurements,
             regions=(slowest,) if slowest else (),
@@ -132,7 +136,7 @@ class SlowCore(IntervalTracker):
         return self._wanted
 
     def _note_neighbours(self, hardware: Hardware | None) -> None:
-        self._hardware, self._neighbours.rows[:] = hardware, 0
+        self._hardware, self._neighbours.rows[:], self._busy_siblings = hardware, 0, {}
         threads, cores = self.node.threads, {core.cpu: core for core in hardware.cores} if hardware else {}
         cpus = threads.table.rows["cpu"]
         for slot, thread in threads.by_slot.items():
@@ -145,6 +149,8 @@ class SlowCore(IntervalTracker):
                     not own.issuperset(hardware.busy_cpus),
                     (core.frequency_share or 0) >= _RATED_SHARE,
                 )
+                if self._neighbours.rows[slot]["sibling"]:
+                    self._busy_siblings[slot] = frozenset(core.siblings)
 
 
 @kernel(allocates=True, entry=True)

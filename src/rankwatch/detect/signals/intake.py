@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rankwatch.boundary import Boundary, Cap
 from rankwatch.detect.kernels import kernel
 from rankwatch.detect.signals.abnormality import score_events
 from rankwatch.detect.signals.cpu_wait import CPU_WAIT, measure_waits
@@ -34,14 +35,14 @@ from rankwatch.records.inputs import SAMPLE, WORKER, Tick, UsualSpeed
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import CLOCK, UNITS, Batch
 
-_MAX_CORES = 1024
+_MAX_CORES = 8192  # as many as Linux can be built for
 _ENTERING, _LEAVING = ("MPI_Init", "MPI_Init_thread", "MPI_Session_init"), ("MPI_Finalize", "MPI_Session_finalize")
 _INSTRUCTIONS, _CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
 
 
 class Signals:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self, registry: Registry, boundary: Boundary) -> None:
+        self._registry, self._boundary = registry, boundary
         self._threads = threads = registry.threads
         self.windows = threads.new_table(WINDOWS)
         self.waits = threads.new_table(CPU_WAIT)
@@ -137,6 +138,8 @@ class Signals:
                 thread = threads.by_id.get((pid, tid))
                 if not thread and flags & WORKER and (kin := threads.of_process(pid)) and not kin[0].rank.left:
                     thread = self._open(kin[0].job, kin[0].rank, tid, None, cpu)
+                    if not thread:
+                        self._boundary.reach(Cap.WORKERS)
                 found.append(thread.slot if thread else -1)
             for slot in threads.by_slot.keys() - found:
                 threads.table.rows[slot]["ending"] |= threads.by_slot[slot].number is None

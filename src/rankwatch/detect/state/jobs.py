@@ -152,6 +152,7 @@ class Job:
     launch: str = ""  # as `run`, but alike on all nodes
     nodes: str = ""
     worlds: dict[str, int] = field(default_factory=dict)  # the number of each spawned world's first rank
+    other_ids: set[str] = field(default_factory=set)  # by which the scheduler knows its ranks here
     baseline: Baseline = field(default_factory=Baseline)
     ranks: dict[int, Rank] = field(default_factory=dict)  # by pid
     cores: set[int] = field(default_factory=set)  # on which its threads have been
@@ -175,6 +176,8 @@ class Job:
         return self.still and self.waiting_ranks >= sum(not rank.left for rank in self.ranks.values())
 
     def owns(self, suspect: Suspect) -> bool:
+        if suspect.uid == self.uid and any(one == self.job_id or one in self.other_ids for one in suspect.jobs):
+            return True
         return bool(suspect.kin) or any(
             pid in self.ranks or pid == self.launcher for pid in (suspect.pid, *suspect.ancestors)
         )

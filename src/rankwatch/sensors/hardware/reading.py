@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rankwatch.records.inputs import CoreState, Hardware
 from rankwatch.sensors.hardware.interrupts import InterruptTable
+from rankwatch.sensors.topology import cpu_list
 
 _THROTTLE_COUNTS = [f"{part}_{cause}_count" for part in ("core", "package") for cause in ("throttle", "power_limit")]
 # Best first, each with its unit in kHz. The last includes turbo, which a healthy CPU does not hold.
@@ -40,6 +41,9 @@ class Reading:
         seconds, cpus = (self.now_ns - before.now_ns) * 1e-9, self.cpus & before.cpus
         online = self._ticks.keys() & before._ticks.keys()
         shares = {cpu: share for cpu in online if (share := _shares(before._ticks[cpu], self._ticks[cpu]))}
+        # Before Linux 5.5, a task that has a tickless CPU to itself shows in none of that CPU's counts.
+        tickless = cpu_list(Path(self._cpu_folder).with_name("nohz_full")) & online
+        shares |= {cpu: _Shares(1.0, 0.0, 0.0) for cpu in tickless if self._ticks[cpu] == before._ticks[cpu]}
         interrupts = self._interrupts.since(before._interrupts, cpus, seconds)
         stalled_us = _rise(before._stalled_us, self._stalled_us)
         zones = self._energy_uj.keys() & before._energy_uj.keys()
@@ -58,7 +62,7 @@ class Reading:
         self, cpu: int, before: "Reading", shares: dict[int, _Shares], interrupts: Counter[str] | None, seconds: float
     ) -> CoreState:
         folder, own = f"{self._cpu_folder}{cpu}", shares.get(cpu)
-        siblings = tuple(sorted(_cpu_list(f"{folder}/topology/thread_siblings_list") - {cpu}))
+        siblings = tuple(sorted(cpu_list(Path(folder, "topology/thread_siblings_list")) - {cpu}))
         return CoreState(
             cpu=cpu,
             siblings=siblings,
@@ -91,11 +95,6 @@ def _numbers(names: list[str], folder: Path | str) -> dict[str, int]:
 
 def _matching(pattern: str, folder: Path) -> dict[str, int]:
     return _numbers(glob(pattern, root_dir=folder), folder)  # noqa: PTH207 (Path.glob can raise OSError)
-
-
-def _cpu_list(path: str) -> set[int]:
-    spans = [re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", span) for span in _text(path).strip().split(",")]
-    return {cpu for span in spans if span for cpu in range(int(span[1]), int(span[2] or span[1]) + 1)}
 
 
 def _rise(before: dict[str, int], after: dict[str, int]) -> int | None:
