@@ -1,6 +1,7 @@
 #include "binding.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "glibc.h"
 #include "hash.h"
@@ -70,6 +71,8 @@ const struct binding *binding_add(struct binding **list, const void *caller, con
     struct binding *binding = found.function ? malloc(sizeof *binding) : NULL;
     if (!binding)
         return NULL;
+    if (form == FORTRAN && strstr(file_name(found.home.path), "libmpi_ilp64.")) /* Intel MPI, for -i8 */
+        form |= LARGE | WIDE_INTEGERS;
 
     module_open(&found.home); /* never closed: the binding must outlive the program's dlclose */
     *binding = (struct binding){

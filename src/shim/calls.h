@@ -18,8 +18,9 @@ enum call {
     CALL_COUNT
 };
 
-/* The bits of a form. Fortran passes everything by reference; large counts have 64 bits. */
-enum { FORTRAN = 1, LARGE = 2 };
+/* The bits of a form. Fortran passes everything by reference; large counts have 64 bits; and with wide integers,
+ * Fortran's handles have too. */
+enum { FORTRAN = 1, LARGE = 2, WIDE_INTEGERS = 4 };
 
 /* Arrays, not pointers, which every process on the node would have to relocate. */
 struct call_row {

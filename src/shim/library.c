@@ -1,8 +1,10 @@
 #include "library.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "glibc.h"
+#include "settings.h"
 
 /* A program that holds a copy relocation has moved the object out of the library. */
 static word find_object(void *scope, const char *name)
@@ -11,43 +13,63 @@ static word find_object(void *scope, const char *name)
     return (word)(moved ? moved : find_symbol(scope, name));
 }
 
-/* Either family can be built for the standard ABI of MPI 5, whose handles are different. */
-static bool has_standard_abi(void *scope)
+/* The major version of the standard ABI of MPI 5; negative for a library with an ABI of its own. */
+static int standard_abi_version(void *scope)
 {
     int (*get_version)(int *, int *) = find_symbol(scope, "PMPI_Abi_get_version");
     int major = -1, minor;
-    return get_version && get_version(&major, &minor) == 0 && major > 0;
+    return get_version && get_version(&major, &minor) == 0 ? major : -1;
 }
 
 static bool choose_family(void *scope, struct library *mpi)
 {
-    if (find_symbol(scope, "ompi_mpi_comm_world"))
+    int version = standard_abi_version(scope); /* first, since such a build may keep its maker's symbols */
+    if (version == 1)
+        *mpi = (struct library){.family = "the standard ABI", .standard = true, .world = 0x101, .null_type = 0x200,
+                                .in_place = 1, .null_comm = 0x100, .null_request = 0x180, .null_int_request = 0x180,
+                                .any_source = -1, .no_rank = -3, .root = -4, .cartesian = 211, .graph = 212,
+                                .funneled = 1024, .unsupported_error = 55};
+    else if (version > 1)
+        return false;
+    else if (find_symbol(scope, "ompi_mpi_comm_world"))
         *mpi = (struct library){.family = "Open MPI", .world = find_object(scope, "ompi_mpi_comm_world"),
                                 .null_type = find_object(scope, "ompi_mpi_datatype_null"), .in_place = 1,
                                 .null_comm = find_object(scope, "ompi_mpi_comm_null"), .any_source = -1,
                                 .null_request = find_object(scope, "ompi_request_null"), .no_rank = -2,
-                                .root = -4, .cartesian = 1, .graph = 2, .unsupported_error = 52};
+                                .root = -4, .cartesian = 1, .graph = 2, .funneled = 1, .unsupported_error = 52};
     else if (find_symbol(scope, "MPIR_Dup_fn")) /* MPI_DUP_FN in the mpi.h of MPICH and its heirs */
         *mpi = (struct library){.family = "MPICH", .int_handles = true, .world = 0x44000000,
-                                .null_type = 0x0c000000, .in_place = -1,
-                                .null_comm = 0x04000000, .null_request = 0x2c000000, .any_source = -2, .no_rank = -1,
-                                .root = -3, .cartesian = 2, .graph = 1, .unsupported_error = 44};
+                                .null_type = 0x0c000000, .in_place = -1, .null_comm = 0x04000000,
+                                .null_int_request = 0x2c000000, .any_source = -2, .no_rank = -1,
+                                .root = -3, .cartesian = 2, .graph = 1, .funneled = 1, .unsupported_error = 44};
     else
         return false;
-    return !has_standard_abi(scope);
+    return true;
 }
 
 static bool find_functions(void *scope, struct library *mpi)
 {
 #define FIND(name) (mpi->name = find_symbol(scope, "PMPI_" #name))
+#define FIND_F2C(kind) \
+    (mpi->kind##_f2c = find_symbol(scope, mpi->standard ? "PMPI_" #kind "_fromint" : "PMPI_" #kind "_f2c"))
     FIND(Group_from_session_pset);
-    FIND(Session_f2c);
+    FIND_F2C(Session);
     if (!(FIND(Comm_group) && FIND(Group_translate_ranks) && FIND(Query_thread) && FIND(Comm_get_parent)))
         mpi->Comm_get_parent = NULL; /* then it is watched without its operations */
     return FIND(Comm_rank) && FIND(Comm_size) && FIND(Comm_remote_size) && FIND(Comm_test_inter) && FIND(Topo_test) &&
            FIND(Cartdim_get) && FIND(Graph_neighbors_count) && FIND(Dist_graph_neighbors_count) &&
            FIND(Type_size_x) && FIND(Group_rank) && FIND(Group_size) && FIND(Group_free) &&
-           (mpi->int_handles || (FIND(Comm_f2c) && FIND(Type_f2c)));
+           (mpi->int_handles || (FIND_F2C(Comm) && FIND_F2C(Type)));
+}
+
+static void say_which(void *scope)
+{
+    enum { MAX_LIBRARY_VERSION_STRING = 8192 }; /* the longest in any family */
+    int (*get_version)(char *, int *) = find_symbol(scope, "PMPI_Get_library_version");
+    char *version = get_version && switched_on("RANKWATCH_DEBUG") ? malloc(MAX_LIBRARY_VERSION_STRING) : NULL;
+    if (version && get_version(version, &(int){0}) == 0)
+        debug("the MPI library is %.*s", (int)strcspn(version, ",\n"), version);
+    free(version);
 }
 
 const struct library *library_in(void *scope)
@@ -61,8 +83,10 @@ const struct library *library_in(void *scope)
             mpi->key = key;
             module_at(key, &mpi->home);
             module_numbered(0, &mpi->executable);
-            if (__atomic_compare_exchange_n(&chosen, &known, mpi, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+            if (__atomic_compare_exchange_n(&chosen, &known, mpi, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
+                say_which(scope);
                 return mpi;
+            }
         }
         free(mpi);
     }
@@ -73,6 +97,8 @@ bool library_predefines(const struct library *mpi, word type)
 {
     if (mpi->int_handles)
         return (uint32_t)type >> 24 == 0x4c;
+    if (mpi->standard)
+        return (uintptr_t)type < 4096;
     return module_holds(&mpi->home, type) || module_holds(&mpi->executable, type);
 }
 

@@ -6,9 +6,10 @@
 struct library {
     const void *key; /* tells this library from another in the process */
     const char *family;
-    bool int_handles;
+    bool int_handles, standard;
     word world, null_type, null_comm, null_request, in_place;
-    int any_source, no_rank, root, cartesian, graph, unsupported_error;
+    uint32_t null_int_request; /* in Fortran, and in C if handles are integers */
+    int any_source, no_rank, root, cartesian, graph, funneled, unsupported_error;
     struct module home, executable;
 
     /* PMPI names, so that no other tool counts our questions. All are local calls. */

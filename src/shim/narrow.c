@@ -6,7 +6,7 @@
 #include "hash.h"
 #include "payload.h"
 
-enum { ERR_COUNT = 2, BUCKETS = 256 }; /* MPI_ERR_COUNT is the same in both families */
+enum { ERR_COUNT = 2, BUCKETS = 256 }; /* MPI_ERR_COUNT is the same in every family */
 
 struct copy {
     struct copy *next;

@@ -4,10 +4,9 @@ static const struct operation unknown = {.kind = UNKNOWN_OPERATION};
 
 void operations_start(const struct library *mpi, int threads_before, int threads_after)
 {
-    enum { THREAD_MULTIPLE = 3, THREAD_FUNNELED = 1 }; /* the same in both families */
-    int level = THREAD_MULTIPLE;
+    int level = INT32_MAX;
     mpi->Query_thread(&level);
-    traffic->safe_threads = level <= THREAD_FUNNELED ? INT32_MAX : threads_before == 1 ? threads_after : 0;
+    traffic->safe_threads = level <= mpi->funneled ? INT32_MAX : threads_before == 1 ? threads_after : 0;
     communicator_add(mpi, mpi->world, NULL);
     traffic->version = TRAFFIC_VERSION;
 }
@@ -28,6 +27,8 @@ ALWAYS_INLINE struct operation message(const struct library *mpi, const struct s
     const struct communicator *communicator = communicator_at(mpi, signature, arguments, signature->message_comm);
     if (UNLIKELY(!communicator))
         return unknown;
+    if (kind != SENDING && tag < 0) /* the families differ in MPI_ANY_TAG */
+        tag = ANY_TAG;
     if (rank == mpi->any_source && kind != SENDING)
         return (struct operation){kind, ANYONE, tag, communicator->id};
     const struct channel *channel = channel_to(mpi, communicator, rank);
@@ -79,8 +80,8 @@ ALWAYS_INLINE uint64_t request_handle(const struct library *mpi, const struct si
 {
     if (!mpi->int_handles && !(signature->form & FORTRAN))
         return ((const word *)array)[i] == mpi->null_request ? 0 : ((const word *)array)[i];
-    uint32_t handle = ((const uint32_t *)array)[i];
-    return mpi->int_handles && handle == (uint32_t)mpi->null_request ? 0 : handle;
+    uint32_t handle = ((const uint32_t *)array)[signature->form & WIDE_INTEGERS ? 2 * i : i];
+    return handle == mpi->null_int_request ? 0 : handle;
 }
 
 /* A request keeps its row until another takes it. So nothing is deleted, and a rare one is unknown. */

@@ -32,6 +32,34 @@ struct walk {
     struct site *site;
 };
 
+#ifdef __aarch64__
+/* A return address may be saved with a signature in its top bits. XPACLRI strips it, or does nothing on an older core. */
+static uintptr_t without_signature(uintptr_t saved)
+{
+    register uintptr_t link __asm__("x30") = saved;
+    __asm__("hint #7" : "+r"(link));
+    return link;
+}
+
+/* GCC saves it near the bottom of the frame, and Clang near the top. */
+static const uintptr_t *place_to_try(const uintptr_t *floor, const uintptr_t *top, int tries)
+{
+    return tries % 2 ? top - 1 - tries / 2 : floor + tries / 2;
+}
+#else
+static uintptr_t without_signature(uintptr_t saved)
+{
+    return saved;
+}
+
+/* x86 has it in the first place. */
+static const uintptr_t *place_to_try(const uintptr_t *floor, const uintptr_t *top, int tries)
+{
+    (void)floor;
+    return top - 1 - tries;
+}
+#endif
+
 /* Each step gives a return address, and the top of the frame that returns there and so has saved it. */
 static _Unwind_Reason_Code note_caller(struct _Unwind_Context *context, void *data)
 {
@@ -44,12 +72,12 @@ static _Unwind_Reason_Code note_caller(struct _Unwind_Context *context, void *da
         walk->floor = top;
         return address == walk->caller ? _URC_NO_REASON : _URC_END_OF_STACK;
     }
-    const uintptr_t *saved_at = (const uintptr_t *)top - 1; /* x86 needs no search */
-    for (int words = 0; address && (uintptr_t)saved_at >= walk->floor && words < MAX_FRAME_WORDS; words++, saved_at--) {
-        if (*saved_at != address)
+    for (int tries = 0; address && tries < MAX_FRAME_WORDS && walk->floor + (tries + 1) * sizeof top <= top; tries++) {
+        const uintptr_t *saved_at = place_to_try((const uintptr_t *)walk->floor, (const uintptr_t *)top, tries);
+        if (without_signature(*saved_at) != address)
             continue;
         site->callers[site->caller_count].saved_at = saved_at;
-        site->callers[site->caller_count].address = address;
+        site->callers[site->caller_count].address = *saved_at;
         walk->floor = top;
         return ++site->caller_count < STACK_DEPTH - 1 ? _URC_NO_REASON : _URC_END_OF_STACK;
     }
@@ -96,8 +124,12 @@ static void describe(struct sites *sites, struct site *site, const void *caller)
     site->offset = (uintptr_t)caller - module.base;
     site->module = *module.path ? module_number(sites, file_name(module.path), module.path)
                                 : module_number(sites, identity.program, identity.path);
-    for (int i = 0; i < site->caller_count && module_at((void *)site->callers[i].address, &module); i++)
-        site->id = hash_address(site->id, &module, site->callers[i].address);
+    for (int i = 0; i < site->caller_count; i++) {
+        uintptr_t address = without_signature(site->callers[i].address);
+        if (!module_at((void *)address, &module))
+            break;
+        site->id = hash_address(site->id, &module, address);
+    }
 }
 
 /* Starting afresh serves a program that has moved on to another phase. Doing so often would cost too much. */

@@ -22,7 +22,7 @@ struct site {
     uint16_t module, row;
     struct {
         const uintptr_t *saved_at;
-        uintptr_t address;
+        uintptr_t address; /* as it is saved */
     } callers[STACK_DEPTH - 1];
     struct recent_context computation, call;
     struct known_type type;

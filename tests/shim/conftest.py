@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 from rigs.collector import SHIM, Collector
-from rigs.mpi import job_environment
+from rigs.mpi import MPICH, OPEN_MPI, Mpi, job_environment
 
 PROGRAMS = Path(__file__).parent / "programs"
 PRELOAD = os.environ.get("PRELOAD_UNDER_TEST", SHIM)  # test_sanitizers.py sets it
+FAMILY, _, FOLDER = os.environ.get("MPI_UNDER_TEST", "").partition(":")  # test_other_mpis.py sets it
+MPIS = [Mpi(FAMILY, Path(FOLDER))] if FAMILY else [OPEN_MPI, MPICH]
 
 
 @dataclass
@@ -41,6 +43,22 @@ class DrivenJob:
     def finish(self):
         output = self.process.communicate(timeout=60)
         assert (self.process.returncode, *output) == (0, "", "")
+
+
+def pytest_collection_modifyitems(items):
+    if FAMILY:
+        items[:] = [item for item in items if {"mpi", "mpi_4"} & set(item.fixturenames)]
+
+
+@pytest.fixture(scope="session", params=MPIS, ids=lambda mpi: mpi.name)
+def mpi(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def mpi_4():
+    """Debian's Open MPI has neither sessions nor large counts."""
+    return MPIS[-1]
 
 
 @pytest.fixture(scope="session")

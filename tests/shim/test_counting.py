@@ -10,14 +10,14 @@ import pytest
 
 from rankwatch.records.wire import POLLS
 from rigs.collector import SHIM, contexts_of, events_in, totals
-from rigs.mpi import MPICH, OPEN_MPI
+from rigs.mpi import OPEN_MPI
 
 INIT_AND_FINALIZE = {"MPI_Init_thread": 1, "MPI_Finalize": 1}
 LANGUAGES = {
     "c": ["languages.c"],
     "mpif.h": ["languages.F90", "-w", "-fallow-argument-mismatch"],
-    "use mpi": ["languages.F90", "-w", "-DUSE_MPI"],
-    "use mpi_f08": ["languages.F90", "-w", "-DUSE_F08"],
+    "use_mpi": ["languages.F90", "-w", "-DUSE_MPI"],
+    "use_mpi_f08": ["languages.F90", "-w", "-DUSE_F08"],
 }
 
 
@@ -43,11 +43,26 @@ def test_every_language_gives_the_same_results_and_exact_counts(mpi, build, watc
 def test_only_the_arguments_that_count_on_a_rank_are_sized(mpi, build, watch):
     job = watch(*mpi.launch(build(mpi, "payloads.c")))
     alike = {"Allgather": 12, "Alltoallv": 16, "Reduce_scatter": 12, "Gather": 8, "Scatter": 20, "Send": 24}
+    alike |= {"Neighbor_alltoallv": 4, "Ineighbor_allgatherv": 8}
     alike |= {"Neighbor_allgatherv": 16, "Put": 12, "Fetch_and_op": 4, "Get_accumulate": 8}
     for rank, scattered in enumerate([12, 8]):
         assert payloads(job.batches, rank) == {
             f"MPI_{call}": n for call, n in (alike | {"Scatterv": scattered}).items()
         }
+
+
+def test_an_array_of_counts_in_fortran_is_added_up(mpi, build, watch):
+    job = watch(*mpi.launch(build(mpi, "arrays.F90", "-w")))
+    *gathered, size = map(int, job.stdout.split())
+    assert (gathered, payloads(job.batches, 0)) == ([1, 2, 2], {"MPI_Allgatherv": size})
+
+
+def test_the_constants_that_the_shim_assumes_are_those_of_the_header(mpi, build, run):
+    shim = Path(__file__).parents[2] / "src" / "shim"
+    sources = [shim / name for name in ("library.c", "modules.c", "settings.c")]
+    plugin = build(mpi, "constants.c", "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{shim}", *sources)
+    job = run(build(mpi, "host.c"), plugin, LD_PRELOAD=None)
+    assert (job.code, job.stdout) == (0, "0\n"), job.stderr
 
 
 def test_a_very_short_job_is_heard_whole(steps, watch):
@@ -111,19 +126,38 @@ def test_plugins_with_local_scope_each_reach_their_own_mpi(mpi, build, watch):
     assert totals(job.batches) == {"MPI_Init": 1, "MPI_Comm_size": 2, "MPI_Finalize": 1}
 
 
-def test_a_sessions_program_is_seen(build, watch):
-    batches = watch(*MPICH.launch(build(MPICH, "sessions.c"))).batches
-    calls = ["Session_init", "Comm_create_from_group", "Barrier", "Comm_free", "Session_finalize"]
+def test_a_sessions_program_is_seen(mpi_4, build, watch):
+    batches = watch(*mpi_4.launch(build(mpi_4, "sessions.c"))).batches
+    calls = ["Session_init", "Comm_create_from_group", "Barrier", "Allgatherv", "Comm_free", "Session_finalize"]
+    assert payloads(batches, 0) == payloads(batches, 1) == {"MPI_Allgatherv": 12}
     assert totals(batches, rank=0) == totals(batches, rank=1) == {f"MPI_{call}": 1 for call in calls}
     assert [batch.message.size for batch in batches if batch.message.finalized] == [2, 2]
+
+
+def test_sessions_beside_mpi_init_are_watched_until_the_last_ends(mpi_4, build, watch):
+    batches = watch(*mpi_4.launch(build(mpi_4, "sessions.c"), "beside")).batches
+    twice = {"MPI_Session_init": 2, "MPI_Session_finalize": 2, "MPI_Barrier": 2}
+    once = ["Init", "Comm_create_from_group", "Allgatherv", "Comm_free", "Finalize"]
+    assert totals(batches, rank=0) == totals(batches, rank=1) == twice | {f"MPI_{call}": 1 for call in once}
+
+
+def test_large_counts_are_sized_in_full(mpi_4, build, watch):
+    job = watch(*mpi_4.launch(build(mpi_4, "large_counts.c")))
+    assert job.stdout == "1 2 2 3\n"
+    sizes = {"MPI_Send": 4 * (2**32 + 1), "MPI_Irecv": 2**31, "MPI_Allgatherv": 12, "MPI_Allreduce": 4}
+    for rank in (0, 1):
+        assert payloads(job.batches, rank) == sizes
+        others = ["MPI_Init", "MPI_Comm_rank", "MPI_Wait", "MPI_Finalize"]
+        assert totals(job.batches, rank=rank) == dict.fromkeys([*sizes, *others], 1)
 
 
 def test_mpi4py_is_seen_whether_or_not_its_mpi_has_large_counts(mpi, steps, watch, tmp_path):
     # mpi4py's wheel looks for MPICH under its upstream name, which Debian does not use.
     library = re.search(r"=> (\S*/libmpi(ch)?\.so\S*)", subprocess.check_output(["ldd", steps], text=True))[1]
     (tmp_path / "libmpi.so.12").symlink_to(library)
+    folders = f"{Path(library).parent}:{tmp_path}"
     script = Path(__file__).parent / "programs" / "large_counts.py"
-    job = watch(*mpi.launch(sys.executable, script), MPI4PY_MPIABI=mpi.name, LD_LIBRARY_PATH=tmp_path)
+    job = watch(*mpi.launch(sys.executable, script), MPI4PY_MPIABI=mpi.name, LD_LIBRARY_PATH=folders)
     assert job.stdout == "[[2, 2, 2, 2], [2, 2, 2, 1], [2, 2, 1, 1], [3, 2, 1, 1], [3, 2, 2, 2]] 2\n"
     sizes = {"Sendrecv": 16, "Gatherv": 12, "Ialltoallv": 24, "Reduce_scatter": 16, "Neighbor_allgatherv": 8}
     assert payloads(job.batches, 0) == {f"MPI_{call}": size for call, size in sizes.items()}

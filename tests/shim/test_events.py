@@ -44,6 +44,11 @@ def test_two_paths_to_one_call_site_are_two_contexts_whichever_comes_first(steps
     assert ids(watch(steps, "right=1", "left=1").batches) == [right, left]
 
 
+def test_two_paths_through_a_large_frame_are_two_contexts(steps, watch):
+    left, right, left_again = ids(watch(steps, "far_left", "far_right", "far_left").batches)
+    assert left == left_again != right
+
+
 def test_computation_is_named_by_the_calls_at_both_ends(steps, watch):
     batches = watch(steps, "barrier", "send=3", "barrier", "send=1").batches
     after_barrier, after_send, *rest = ids(batches, kind=COMPUTE)

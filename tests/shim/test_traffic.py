@@ -1,16 +1,19 @@
 """What the beacon says of a rank's messages, communicators and pending operations."""
 
 import gzip
+import secrets
 
 import pytest
 
 from rankwatch.hangs.matching import Unmatched, unmatched
-from rankwatch.records.traffic import WORLD, Action, Collective, Operation
+from rankwatch.records.traffic import ANY_TAG, ANYONE, WORLD, Action, Collective, Operation
 from rankwatch.sensors import procfs
 from rankwatch.sensors.beacon_layout import position_in
 from rankwatch.sensors.beacons import read_positions
 from rigs.jobs import background
 from rigs.service import FIXTURES, wait_until
+
+PENDING = {"c": ["pending.c"], "mpif.h": ["pending.F90"], "use_mpi_f08": ["pending.F90", "-DUSE_F08"]}
 
 
 def waiting_ranks(name):
@@ -20,13 +23,20 @@ def waiting_ranks(name):
     return len(ours) == 2 and sorted(ours, key=lambda at: -min(at.traffic.channels))
 
 
-@pytest.mark.parametrize("source", ["pending.c", "pending.F90"])
-def test_every_message_is_counted_between_ranks_of_the_world_and_the_awaited_one_is_known(
-    mpi, build, environment, source
-):
-    name = f"{source[-1]}-{mpi.name}"
-    with background(mpi.launch(build(mpi, source, "-w", name=name), bind="none"), env=environment()):
-        first, second = (at.traffic for at in wait_until(lambda: waiting_ranks(name)))
+@pytest.fixture
+def waiting(mpi, build, environment):
+    def waiting(source, *flags):
+        """The traffic of ranks 0 and 1, once both wait."""
+        name = f"w{secrets.token_hex(4)}"
+        with background(mpi.launch(build(mpi, source, "-w", *flags, name=name), bind="none"), env=environment()):
+            return [at.traffic for at in wait_until(lambda: waiting_ranks(name))]
+
+    return waiting
+
+
+@pytest.mark.parametrize("language", PENDING)
+def test_every_message_is_counted_between_ranks_of_the_world_and_the_awaited_one_is_known(waiting, language):
+    first, second = waiting(*PENDING[language])
     (reversed_id,) = first.communicators.keys() - {WORLD}
     assert first.communicators == second.communicators
     assert first.communicators[reversed_id].recent == (Collective("MPI_Bcast", 1),)
@@ -34,6 +44,12 @@ def test_every_message_is_counted_between_ranks_of_the_world_and_the_awaited_one
     assert (first.channels[1].sent, first.channels[1].received) == (5, 6)
     awaited = Operation(Action.RECEIVE, 1, 4, reversed_id)
     assert (first.operations, unmatched(1, second, 0, first)) == ((awaited,), Unmatched((awaited,), ()))
+
+
+def test_wildcards_are_written_alike_whatever_the_mpi_calls_them(waiting):
+    first, _ = waiting("wildcards.c")
+    assert first.operations == (Operation(Action.RECEIVE, 1, ANY_TAG, WORLD), Operation(Action.RECEIVE, ANYONE, 3, WORLD))
+    assert (first.channels[1].any_tags, first.counted, first.alone) == (True, True, True)
 
 
 def test_a_beacon_with_traffic_of_format_1_opens_whole():

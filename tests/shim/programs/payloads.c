@@ -23,7 +23,7 @@ int main(void)
         MPI_Scatterv(NULL, NO_COUNTS, NO_COUNTS, MPI_DATATYPE_NULL, in, 2, MPI_INT, 0, WORLD);
     }
 
-    MPI_Comm inter, ring;
+    MPI_Comm inter, ring, graph, line;
     MPI_Intercomm_create(MPI_COMM_SELF, 0, WORLD, 1 - rank, 0, &inter);
     if (rank == 0)
         MPI_Scatter(out, 5, MPI_INT, NULL, 7, MPI_DATATYPE_NULL, MPI_ROOT, inter);
@@ -31,6 +31,13 @@ int main(void)
         MPI_Scatter(NULL, 7, MPI_DATATYPE_NULL, in, 5, MPI_INT, 0, inter);
     MPI_Cart_create(WORLD, 1, (int[]){2}, (int[]){1}, 0, &ring);
     MPI_Neighbor_allgatherv(out, 2, MPI_INT, in, twos, places, MPI_INT, ring);
+    MPI_Graph_create(WORLD, 2, counts, (int[]){1, 0}, 0, &graph);
+    MPI_Neighbor_alltoallv(out, counts, places, MPI_INT, in, counts, places, MPI_INT, graph);
+    int other = 1 - rank;
+    MPI_Request request;
+    MPI_Dist_graph_create_adjacent(WORLD, 1, &other, counts, 1, &other, counts, MPI_INFO_NULL, 0, &line);
+    MPI_Ineighbor_allgatherv(out, 2, MPI_INT, in, twos, places, MPI_INT, line, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
 
     for (int length = 1; length <= 3; length++) { /* each type takes the handle of the one before */
         MPI_Datatype type;

@@ -175,6 +175,19 @@ STEP(errno_kept)
     }
 }
 
+#ifdef __aarch64__
+STEP(floats_kept)
+{
+    while (number--) {
+        usleep(1000);
+        __builtin_aarch64_set_fpsr(0);
+        __builtin_aarch64_set_fpcr(0xc00000); /* round towards zero */
+        step_send(1);
+        assert(__builtin_aarch64_get_fpsr() == 0 && __builtin_aarch64_get_fpcr() == 0xc00000);
+    }
+    puts("kept");
+}
+#else
 /* The control and status registers of SSE and x87. */
 STEP(floats_kept)
 {
@@ -190,6 +203,7 @@ STEP(floats_kept)
     }
     puts("kept");
 }
+#endif
 
 static jmp_buf escape;
 
@@ -242,6 +256,16 @@ STEP(probe) { MPI_Iprobe(0, 2, MPI_COMM_SELF, &number, MPI_STATUS_IGNORE); }
 /* Two paths to one call site, at one depth of the stack. */
 STEP(left) { step_send(number); }
 STEP(right) { step_send(number); }
+
+static __attribute__((noinline)) void send_from_large_frame(void)
+{
+    volatile char room[16384];
+    room[0] = 1;
+    step_send(room[0]);
+}
+
+STEP(far_left) { send_from_large_frame(); }
+STEP(far_right) { send_from_large_frame(); }
 
 static __attribute__((noinline)) void send_below(int gap)
 {
