@@ -1,4 +1,4 @@
-"""Compiles the kernels that are not in numba's cache, without keeping the compiler's memory."""
+"""Compiles the kernels that are not in their cache, without keeping the compiler's memory."""
 
 import os
 import sys

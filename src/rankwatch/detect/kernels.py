@@ -1,15 +1,22 @@
 """How kernels are compiled."""
 
+import os
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba import njit
+from numba import config, njit
+
+from rankwatch.detect.kernel_cache import KernelCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Rule = TypeVar("_Rule")
-_cached: list[Any] = []
+_caches: list[KernelCache] = []
+
+# Code for the architecture's first CPU runs on every node, so one compilation serves a whole cluster.
+os.environ.update(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+config.reload_config()
 
 
 def kernel(allocates: bool = False, entry: bool = False, **options: Any) -> Callable[[_Function], _Function]:
@@ -27,11 +34,10 @@ def kernel(allocates: bool = False, entry: bool = False, **options: Any) -> Call
             "no_cfunc_wrapper": True,
             "error_model": "numpy",
         }
-        try:
-            _cached.append(njit(cache=True, **flags, **options)(function))
-            return cast(_Function, _cached[-1])
-        except RuntimeError:  # With no writable folder for its cache, numba would refuse even to be imported.
-            return cast(_Function, njit(**flags, **options)(function))
+        dispatcher = njit(**flags, **options)(function)
+        dispatcher._cache = KernelCache(function)
+        _caches.append(dispatcher._cache)
+        return cast(_Function, dispatcher)
 
     return compiled
 
@@ -43,4 +49,4 @@ def for_kernels(rule: _Rule) -> _Rule:
 
 
 def any_newly_cached() -> bool:
-    return any(dispatcher.stats.cache_misses for dispatcher in _cached)
+    return any(cache.saved for cache in _caches)

@@ -1,4 +1,4 @@
-"""Compiles the kernels, or loads them from numba's cache, so that the first job does not wait for that."""
+"""Compiles the kernels, or loads them from their cache, so that the first job does not wait for that."""
 
 from collections.abc import Callable
 

@@ -1,0 +1,31 @@
+"""Compiles every kernel into the installation, for all of its users. Its owner runs `python -m rankwatch.precompile`."""
+
+import os
+
+import numpy as np
+
+from rankwatch.detect.kernel_cache import installed_folder
+from rankwatch.detect.warm_up import warm_up
+from rankwatch.sensors.tlb import evict_translations
+from rankwatch.store.models import load_model
+from rankwatch.training.densities import DENSITY, surprises
+
+
+def main() -> None:
+    os.environ.pop("NUMBA_CACHE_DIR", None)
+    os.umask(0o022)
+    folder = installed_folder()
+    try:
+        folder.write("README", b"Compiled kernels. `python -m rankwatch.precompile` makes them again.\n")
+    except OSError as error:
+        raise SystemExit(
+            f"rankwatch: cannot keep kernels in {folder.path} ({error.strerror or error}); "
+            "run this as the installation's owner, who alone may write there"
+        ) from None
+    warm_up(load_model())
+    evict_translations(None)
+    surprises(np.zeros((0, 0), DENSITY), np.zeros(0, np.int64), np.zeros((0, 0), np.float32))
+
+
+if __name__ == "__main__":
+    main()
