@@ -10,7 +10,8 @@ SERVICES := munge prometheus prometheus-alertmanager slurmctld slurmd
 TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils faketime g++ gfortran git iproute2 lammps libmpich-dev \
 	libpapi-dev libpfm4-dev mpich procps slurm-client systemd
 TEST_PACKAGES += busybox gcc-multilib libslurm-dev musl-tools
-LONG_TEST_PACKAGES := chromium qemu-user
+PACKAGING_PACKAGES := gcc libc6-dev python3-venv
+LONG_TEST_PACKAGES := chromium environment-modules gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user rpm
 
 # Debian starts a service when it is installed, and at every boot. So, for this one run of apt, the two programs that
 # would start it do nothing; and afterwards the services that came with this run are disabled.
@@ -29,6 +30,7 @@ define install_packages
 endef
 
 .PHONY: demo test test-computing test-waiting test-long benchmark lint native demo-packages test-packages long-test-packages
+.PHONY: wheel rpm deb module packaging-packages rpm-packages
 
 demo: .venv/for-demo
 	$(BIN)/rankwatch demo
@@ -63,6 +65,43 @@ lint: .venv/for-test
 native: .venv/for-test
 	CFLAGS=-Werror $(BIN)/python hatch_build.py
 	$(BIN)/python -m compileall -q src/rankwatch
+
+# The packages; docs/install.md tells of these settings.
+NODE_PYTHON = /usr/bin/python3.11
+RELEASE = 1
+BUILD = build
+DIST = dist
+APPS = $(DIST)/apps
+PACK = NODE_PYTHON='$(NODE_PYTHON)' RELEASE='$(RELEASE)' BUILD='$(BUILD)' DIST='$(DIST)' APPS='$(APPS)' deploy/packaging/build
+# With the folders, so that a deleted file counts as a change.
+PACKED = pyproject.toml hatch_build.py README.md $(wildcard models/*.rwm) \
+	$(shell find src deploy systemd -name __pycache__ -prune -o -print)
+
+wheel: $(DIST)/wheels/.made
+
+rpm deb module: $(BUILD)/tree.made
+	$(PACK) $@
+
+rpm: rpm-packages
+
+$(BUILD)/tree.made: $(DIST)/wheels/.made
+	@rm -f $@
+	$(PACK) tree
+	@touch $@
+
+$(DIST)/wheels/.made: $(BUILD)/tools/.for-$(subst /,-,$(NODE_PYTHON)) $(PACKED)
+	$(PACK) wheels
+	@touch $@
+
+$(BUILD)/tools/.for-$(subst /,-,$(NODE_PYTHON)): deploy/packaging/requirements.txt | packaging-packages
+	$(PACK) tools
+	@touch $@
+
+packaging-packages:
+	$(call install_packages,$(PACKAGING_PACKAGES))
+
+rpm-packages: packaging-packages
+	$(call install_packages,rpm)
 
 demo-packages:
 	$(call install_packages,$(DEMO_PACKAGES))

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,8 @@ FAULT_LIBRARY_FLAGS = ["-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-
 FAULT_WRAPPER_FLAGS = ["-shared", "-fPIC", "-fvisibility=hidden", "-O2", "-foptimize-sibling-calls", "-ldl"]
 
 
-def compile_c(sources: list[Path], output: Path, flags: list[str]) -> None:
-    compiler = shlex.split(os.environ.get("CC", "cc"))
+def compile_c(sources: list[Path], output: Path, flags: list[str], cc: str | None = None) -> None:
+    compiler = shlex.split(cc or os.environ.get("CC", "cc"))
     if not shutil.which(compiler[0]):
         raise SystemExit(f"rankwatch: no C compiler named {compiler[0]}; install gcc, or set CC")
     output.parent.mkdir(exist_ok=True)
@@ -44,12 +45,14 @@ def compile_all() -> None:
     injector = SOURCES / "injector"
     faults = [injector / "faults.c", injector / "neighbours.c"]
     compile_c(sorted((SOURCES / "shim").glob("*.c")), NATIVE / "librankwatch.so", SHIM_FLAGS)
-    compile_c([SOURCES / "helper" / "main.c"], NATIVE / "rankwatch-helper", HELPER_FLAGS)
-    compile_c([*faults, injector / "main.c"], NATIVE / "rankwatch-fault", ["-lm"])
+    # The shim loads on any glibc, however it is built. For the rest, `make wheel` names a compiler that has an old one.
+    build = partial(compile_c, cc=os.environ.get("OLD_GLIBC_CC"))
+    build([SOURCES / "helper" / "main.c"], NATIVE / "rankwatch-helper", HELPER_FLAGS)
+    build([*faults, injector / "main.c"], NATIVE / "rankwatch-fault", ["-lm"])
     inside = [*faults, injector / "slowing.c", injector / "thread.c"]
-    compile_c(inside, NATIVE / "librankwatch-fault.so", FAULT_LIBRARY_FLAGS)
-    compile_c([injector / "wrappers.c"], NATIVE / "librankwatch-fault-inner.so", FAULT_WRAPPER_FLAGS)
-    compile_c([injector / "wrappers.c"], NATIVE / "librankwatch-fault-outer.so", [*FAULT_WRAPPER_FLAGS, "-DOUTER"])
+    build(inside, NATIVE / "librankwatch-fault.so", FAULT_LIBRARY_FLAGS)
+    build([injector / "wrappers.c"], NATIVE / "librankwatch-fault-inner.so", FAULT_WRAPPER_FLAGS)
+    build([injector / "wrappers.c"], NATIVE / "librankwatch-fault-outer.so", [*FAULT_WRAPPER_FLAGS, "-DOUTER"])
 
 
 class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]

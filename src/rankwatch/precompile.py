@@ -1,4 +1,4 @@
-"""Compiles every kernel into the installation, for all of its users. Its owner runs `python -m rankwatch.precompile`."""
+"""Compiles every kernel into the installation, for all its users. Its owner runs `python -m rankwatch.precompile`."""
 
 import os
 

@@ -74,19 +74,19 @@ class Folder:
 
 def installed_folder() -> Folder:
     """The installation's owner can change its Python code too, so trusting them adds nothing."""
-    return Folder(PACKAGE / "__pycache__" / "kernels", (0, os.geteuid(), Path(__file__).stat().st_uid))
+    return Folder(PACKAGE / "__pycache__" / "kernels", (0, os.geteuid(), PACKAGE.stat().st_uid))
 
 
 @cache
 def _folders() -> list[Folder]:
-    """In the order of trying. NUMBA_CACHE_DIR replaces the user's folder, and the installation's if that is writable."""
+    """In the order of trying. NUMBA_CACHE_DIR replaces the user's folder, and the installation's if it is writable."""
     chosen = os.environ.get("NUMBA_CACHE_DIR")
     name = f"rankwatch-{_digest(PACKAGE).hex()[:16]}"
     own = Folder(Path(chosen or user_cache_dir("numba"), name), (0, os.geteuid()))
-    return [own] if chosen and os.access(PACKAGE, os.W_OK) else [installed_folder(), own]
+    return [own] if chosen and os.access(PACKAGE, os.W_OK, effective_ids=True) else [installed_folder(), own]
 
 
-class KernelCache(NullCache):  # type: ignore[misc]
+class KernelCache(NullCache):
     """One kernel's files, one for each list of argument types. Each begins with a seal, which is a hash of the rest and
     of all that it was compiled from. So a stale file is as good as a damaged one, and is written over.
     """
@@ -130,7 +130,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
 @cache
 def _shared_origin() -> bytes:
     sources = sorted(path for pattern in SHARED_SOURCES for path in PACKAGE.glob(pattern))
-    compiler = numba.__version__, llvmlite.__version__, np.__version__, numba.config.USING_SVML
+    compiler = numba.__version__, llvmlite.__version__, np.__version__, vars(numba.config)["USING_SVML"]
     return _digest(compiler, *map(_source_digest, sources))
 
 

@@ -14,7 +14,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Rule = TypeVar("_Rule")
 _caches: list[KernelCache] = []
 
-# Code for the architecture's first CPU runs on every node, so one compilation serves a whole cluster.
+# Code for the architecture's first CPU runs on every node, so one compilation serves a whole cluster. numba fixes its
+# target when it meets its first function.
 os.environ.update(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
 config.reload_config()
 
