@@ -38,9 +38,7 @@ def test_a_bundle_describes_the_node_and_names_no_one(socket_path, tmp_path):
     with running_daemon(socket_path, "--state", home, "--config", config) as daemon, raw_peer(socket_path) as peer:
         peer.sendall(frame(live_batch(program="dave.x", account="eve", job_id="frank")))
         wait_until(
-            lambda: (
-                daemon.metric("rankwatch_jobs") and "dave" in rankwatch("status", "--socket", socket_path).stdout
-            )
+            lambda: daemon.metric("rankwatch_jobs") and "dave" in rankwatch("status", "--socket", socket_path).stdout
         )
         rankwatch("doctor", "--socket", socket_path, "--config", config, "--bundle", tmp_path / "bundle.json")
     bundle = json.loads(text := (tmp_path / "bundle.json").read_text())

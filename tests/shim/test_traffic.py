@@ -48,7 +48,10 @@ def test_every_message_is_counted_between_ranks_of_the_world_and_the_awaited_one
 
 def test_wildcards_are_written_alike_whatever_the_mpi_calls_them(waiting):
     first, _ = waiting("wildcards.c")
-    assert first.operations == (Operation(Action.RECEIVE, 1, ANY_TAG, WORLD), Operation(Action.RECEIVE, ANYONE, 3, WORLD))
+    assert first.operations == (
+        Operation(Action.RECEIVE, 1, ANY_TAG, WORLD),
+        Operation(Action.RECEIVE, ANYONE, 3, WORLD),
+    )
     assert (first.channels[1].any_tags, first.counted, first.alone) == (True, True, True)
 
 
