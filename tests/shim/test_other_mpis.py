@@ -53,8 +53,14 @@ PACKAGES = {
     "mpich-5.0.2-aarch64": (aarch64_wheel, "mpich==5.0.2"),
 }
 ON_THIS_MACHINE = {
-    "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm", "OMPI_MCA_osc": "sm", "UCX_TLS": "self,sm",
-    "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "I_MPI_FABRICS": "shm", "I_MPI_HYDRA_IFACE": "lo",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,sm",
+    "OMPI_MCA_osc": "sm",
+    "UCX_TLS": "self,sm",
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "lo",
+    "I_MPI_FABRICS": "shm",
+    "I_MPI_HYDRA_IFACE": "lo",
 }
 
 # Choices of tests, for pytest's -k.
