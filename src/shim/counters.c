@@ -1,5 +1,6 @@
 #include "counters.h"
 
+#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,17 +30,18 @@ static struct {
 /* The file of our copy of libpapi. A program that closes it has closed PAPI's descriptors too, and PAPI would then
  * read from whatever takes their numbers. */
 static struct descriptor copy;
+static bool papi_started;
 
+/* Arm's is named for its core, as in armv9_neoverse_v2. */
 static bool has_pmu(void)
 {
-    static const char devices[][16] = {"cpu", "cpu_core", "armv8_pmuv3", "armv8_pmuv3_0"};
-    for (size_t i = 0; i < COUNT(devices); i++) {
-        char path[128];
-        snprintf(path, sizeof path, "/sys/bus/event_source/devices/%.15s", devices[i]);
-        if (access(path, F_OK) == 0)
-            return true;
-    }
-    return false;
+    DIR *folder = opendir("/sys/bus/event_source/devices");
+    bool found = false;
+    for (struct dirent *entry; folder && !found && (entry = readdir(folder));)
+        found = !strcmp(entry->d_name, "cpu") || !strcmp(entry->d_name, "cpu_core") || !strncmp(entry->d_name, "armv", 4);
+    if (folder)
+        closedir(folder);
+    return found;
 }
 
 static int parse_names(const char *list)
@@ -81,7 +83,7 @@ static bool copy_under_another_name(const char *path)
 /* A thread runs one event set at a time in a libpapi, so sharing ours would make the program's PAPI_start fail. */
 static void *load_private_papi(void)
 {
-    static const char versions[][8] = {"", ".7.2", ".7.1", ".7.0", ".6.0", ".5.7", ".5"};
+    static const char versions[][8] = {"", ".7.3", ".7.2", ".7.1", ".7.0", ".6.0", ".5.7", ".5"};
     char path[64];
     void *original = NULL, *private = NULL;
     for (size_t i = 0; !original && i < COUNT(versions); i++) {
@@ -100,13 +102,17 @@ static void *load_private_papi(void)
     return private;
 }
 
-static bool initialise(void *library)
+static bool initialise(void *library, bool cpu_only)
 {
 #define FIND(name) (papi.name = find_symbol(library, "PAPI_" #name))
     if (!(FIND(library_init) && FIND(thread_init) && FIND(unregister_thread) && FIND(create_eventset) &&
           FIND(add_named_event) && FIND(cleanup_eventset) && FIND(destroy_eventset) && FIND(start) && FIND(read) &&
           FIND(stop)))
         return false;
+    /* Other components would start GPU runtimes and open devices in the job. The CPU's is the first. */
+    int (*disable_component)(int) = cpu_only ? find_symbol(library, "PAPI_disable_component") : NULL;
+    for (int i = 1; disable_component && disable_component(i) == 0;)
+        i++;
     /* PAPI wants to be told its own version, and has no call that reveals it beforehand. */
     for (int major = 5; major < 16; major++)
         for (int minor = 0; minor < 16; minor++) {
@@ -119,9 +125,7 @@ static bool initialise(void *library)
 
 void counters_prepare(void)
 {
-    const char *list = getenv("RANKWATCH_COUNTERS");
-    if (!list)
-        list = has_pmu() ? DEFAULT_COUNTERS : "";
+    const char *chosen = getenv("RANKWATCH_COUNTERS"), *list = chosen ? chosen : has_pmu() ? DEFAULT_COUNTERS : "";
     int count = strcmp(list, "none") == 0 ? 0 : parse_names(list);
     if (count == 0)
         return;
@@ -129,11 +133,11 @@ void counters_prepare(void)
         debug("no counters: the program uses PAPI itself");
         return;
     }
-    void *library = load_private_papi();
-    if (library && initialise(library))
-        counter_count = count;
-    else
-        debug("no counters: " PAPI_FILE " is missing or would not start");
+    counter_count = count;
+    void *library = chosen ? load_private_papi() : NULL;
+    papi_started = library && initialise(library, !strstr(list, ":::"));
+    if (chosen && !papi_started)
+        debug(PAPI_FILE " is missing or would not start, so only the kernel's generic events can count");
 }
 
 static bool is_software(const char *name)
@@ -145,16 +149,24 @@ static bool is_software(const char *name)
     return false;
 }
 
-static void add_events(struct counters *counters, bool software, int most)
+static void add_events_of_a_kind(struct counters *counters, bool by_papi, bool software, int most)
 {
     for (int i = 0; i < counter_count && counters->running < most; i++) {
-        if (is_software(counter_names[i]) != software)
+        const char *name = counter_names[i];
+        if (is_software(name) != software)
             continue;
-        if (papi.add_named_event(counters->set, counter_names[i]) == 0)
+        if (by_papi ? papi.add_named_event(counters->set, name) == 0 : kernel_counters_add(&counters->kernel, name))
             counters->column[counters->running++] = i;
         else
-            debug("PAPI cannot count %s", counter_names[i]);
+            debug("%s cannot count %s", by_papi ? "PAPI" : "the kernel", name);
     }
+}
+
+static void add_events(struct counters *counters, bool by_papi, int most)
+{
+    add_events_of_a_kind(counters, by_papi, false, most);
+    if (!counters->running) /* one software event would turn each of PAPI's reads of the others into a system call */
+        add_events_of_a_kind(counters, by_papi, true, most);
 }
 
 static void release(struct counters *counters)
@@ -165,27 +177,31 @@ static void release(struct counters *counters)
     counters->running = 0;
 }
 
-void counters_start(struct counters *counters)
+static bool start_papi(struct counters *counters)
 {
-    *counters = (struct counters){.set = PAPI_NULL};
-    if (!counter_count || !descriptor_is_ours(&copy) || program_has_papi() || papi.create_eventset(&counters->set) != 0)
-        return;
+    if (!papi_started || !descriptor_is_ours(&copy) || papi.create_eventset(&counters->set) != 0)
+        return false;
     /* The NMI watchdog holds a counter, so a set that PAPI accepts may still not start. */
     for (int most = counter_count; most > 0;) {
-        add_events(counters, false, most);
-        if (!counters->running) /* one software event would turn each read of the others into a system call */
-            add_events(counters, true, most);
+        add_events(counters, true, most);
         if (counters->running && papi.start(counters->set) == 0)
-            return;
+            return true;
         most = counters->running - 1;
         counters->running = 0;
         papi.cleanup_eventset(counters->set);
     }
-    debug("no counters: none of them would start");
     release(counters);
+    return false;
 }
 
-static bool still_running(struct counters *counters)
+void counters_start(struct counters *counters)
+{
+    *counters = (struct counters){.set = PAPI_NULL};
+    if (counter_count && !program_has_papi() && !start_papi(counters))
+        add_events(counters, false, counter_count);
+}
+
+static bool papi_is_running(struct counters *counters)
 {
     if (counters->running && !descriptor_is_ours(&copy))
         counters->running = 0;
@@ -194,7 +210,10 @@ static bool still_running(struct counters *counters)
 
 void counters_stop(struct counters *counters)
 {
-    if (still_running(counters)) {
+    if (counters->kernel.count) {
+        kernel_counters_close(&counters->kernel);
+        counters->running = 0;
+    } else if (papi_is_running(counters)) {
         papi.stop(counters->set, counters->before);
         release(counters);
     }
@@ -211,7 +230,8 @@ void counters_read(struct counters *counters, int64_t span_ns, f32 values[MAX_CO
     for (int i = 0; i < MAX_COUNTERS; i++)
         values[i] = F32_NAN;
     long long now[MAX_COUNTERS];
-    bool read = still_running(counters) && papi.read(counters->set, now) == 0;
+    bool read = counters->kernel.count ? kernel_counters_read(&counters->kernel, now)
+                                       : papi_is_running(counters) && papi.read(counters->set, now) == 0;
     for (int i = 0; read && i < counters->running; i++) {
         uint64_t count = (uint64_t)now[i] - counters->before[i]; /* a fall gives a huge count */
         if (counters->primed && count / MAX_COUNT_PER_NS <= (uint64_t)span_ns + 10000)

@@ -1,11 +1,12 @@
-/* PAPI's counters, for the calling thread. */
+/* The calling thread's counters: the kernel's own by default, and otherwise PAPI's where it can count. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "floats.h"
+#include "kernel_counters.h"
 
-enum { MAX_COUNTERS = 4, COUNTER_NAME_SIZE = 129 };
+enum { COUNTER_NAME_SIZE = 129 };
 
 /* One thread's. All zero means that none is running. */
 struct counters {
@@ -13,10 +14,11 @@ struct counters {
     int column[MAX_COUNTERS]; /* which name each running counter has */
     long long before[MAX_COUNTERS];
     bool primed;
+    struct kernel_counters kernel; /* if it has any, PAPI has none */
 };
 
 extern char counter_names[MAX_COUNTERS][COUNTER_NAME_SIZE];
-extern int counter_count; /* 0 unless PAPI is loaded */
+extern int counter_count; /* 0 if none is wanted */
 
 /* Reads RANKWATCH_COUNTERS, and loads PAPI if it asks for any. */
 void counters_prepare(void);

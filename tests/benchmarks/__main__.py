@@ -11,7 +11,18 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, plot, table
 
-PARTS = ("call_cost", "run_time", "kernel", "throughput", "daemon_load", "growth", "delay", "start_up", "refresh_size")
+PARTS = (
+    "call_cost",
+    "run_time",
+    "kernel",
+    "throughput",
+    "daemon_load",
+    "growth",
+    "delay",
+    "start_up",
+    "refresh_size",
+    "large_node",
+)
 
 
 def named(text):

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from rankwatch.campaign.counters import papi
+from rankwatch.doctor.counting import counting
 from rigs.mpi import job_environment
 from rigs.senders import frame, live_batch, raw_peer
 from rigs.service import ROOT, json_lines, rankwatch, running_daemon, wait_until
@@ -63,3 +65,26 @@ def test_the_self_test_finds_its_faults_and_measures_the_cost_with_no_daemon(soc
     assert [states[name] for name in ("stolen_core", "probes", "cost", "daemon")] == ["ok", "ok", "ok", "note"], (
         result.stdout
     )
+
+
+@pytest.mark.usefixtures("papi_on_any_cpu")
+@pytest.mark.parametrize(
+    ("names", "state", "words"),
+    [
+        ("none", "note", "turns them off"),
+        ("perf::TASK-CLOCK, perf::PAGE-FAULTS", "ok", "through PAPI 7.\\d: perf::TASK-CLOCK, perf::PAGE-FAULTS$"),
+        ("perf::TASK-CLOCK,perf::CONTEXT-SWITCHES", "note", r"SWITCHES does not count \(it stays at zero"),
+        ("NO_SUCH", "note", r"^NO_SUCH does not count \(it needs a PAPI that knows it"),
+    ],
+)
+def test_doctor_says_which_counters_really_count(socket_path, names, state, words):
+    result = rankwatch("doctor", "--json", "--socket", socket_path, env=job_environment(RANKWATCH_COUNTERS=names))
+    (link,) = (link for link in json_lines(result.stdout) if link["link"] == "counters")
+    assert link["state"] == state
+    assert re.search(words, link["detail"])
+
+
+def test_without_papi_the_kernel_is_asked(monkeypatch):
+    monkeypatch.setattr(papi, "LIBRARY_FILES", ())
+    names = "perf::TASK-CLOCK,perf::PAGE-FAULTS"
+    assert counting({"RANKWATCH_COUNTERS": names}) == (True, f"counting through the kernel: {names.replace(',', ', ')}")

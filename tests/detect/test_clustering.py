@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankwatch.boundary import Boundary
 from rankwatch.detect.clustering import ENDED, INTERVAL, NONE, add_label, clear, confirm_if_dense, expire
 from rankwatch.detect.finder import NodeView
 from rankwatch.detect.finders.contention import Contention
@@ -48,7 +49,7 @@ def test_strong_labels_of_contention_follow_the_papers_rule_however_the_ticks_fa
         host="n1", window_seconds=WINDOW, max_gap_seconds=max_gap * WINDOW, min_lost_seconds=0.01
     )
     registry, clusters = Registry(), []
-    node = NodeView(settings, registry.threads, Signals(registry), Tick(0, 0, 0), Tick(0, 0, 0))
+    node = NodeView(settings, registry.threads, Signals(registry, Boundary()), Tick(0, 0, 0), Tick(0, 0, 0))
     finder, first = Contention(node), decode_batch(batch())
     thread = node.signals.thread_of(*registry.admit(Received(0, 100, b""), first, Model(None), 0), first)
     node.signals.windows.rows[thread.slot]["ring"][list(labelled), EVENT_LOSS] = WINDOW

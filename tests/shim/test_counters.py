@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rankwatch.campaign.counters.papi import has_pmu
 from rigs.collector import totals
+from rigs.packages import conda, installed
 
 pytestmark = pytest.mark.usefixtures("papi_on_any_cpu")
 
@@ -29,10 +31,22 @@ def with_fake_papi(steps, build, watch):
     return counts
 
 
-def test_software_events_agree_with_the_kernel(steps, watch):
-    batches = watch(
-        steps, "sleep=1", "send=1", "touch=3000", "compute=30", "send=1", RANKWATCH_COUNTERS=SOFTWARE
-    ).batches
+@pytest.fixture(params=["PAPI 7.0", pytest.param("PAPI 7.2", marks=pytest.mark.long), "the kernel"])
+def source(request, build):
+    """Settings under which the software events are counted by this."""
+    settings = {"RANKWATCH_COUNTERS": SOFTWARE}
+    if request.param == "PAPI 7.2":
+        return settings | {"LD_LIBRARY_PATH": installed("papi-7.2", conda, "papi=7.2") / "lib"}
+    if request.param == "the kernel":  # since PAPI counts nothing, as on a CPU that it does not know
+        folder = build(None, "fake_papi.c", "-shared", "-fPIC", name="libpapi.so").parent
+        return settings | {"LD_LIBRARY_PATH": folder, "FREE_COUNTERS": 0}
+    return settings
+
+
+def test_software_events_agree_with_the_kernel(steps, watch, source):
+    job = watch(steps, "sleep=1", "send=1", "touch=3000", "compute=30", "send=1", RANKWATCH_DEBUG=1, **source)
+    batches = job.batches
+    assert "would not start" not in job.stderr
     assert batches[-1].message.counters == SOFTWARE.split(",")
     (reading,) = [reading for reading in readings_of(batches)[1:] if reading["minor_faults"] >= 3000]
     task_ns, faults, *unused = reading["counters"]
@@ -41,8 +55,8 @@ def test_software_events_agree_with_the_kernel(steps, watch):
     assert np.isnan(unused).all()
 
 
-def test_each_thread_reads_its_own_counters(steps, watch):
-    batches = watch(steps, "touch=3000", "idle_thread=12000", "send=1", RANKWATCH_COUNTERS=SOFTWARE).batches
+def test_each_thread_reads_its_own_counters(steps, watch, source):
+    batches = watch(steps, "touch=3000", "idle_thread=12000", "send=1", **source).batches
     assert np.nanmax(readings_of(batches, thread=0)["counters"][:, 1]) >= 3000
     faults = readings_of(batches, thread=1)["counters"][1:, 1]
     assert len(faults) >= 2
@@ -61,11 +75,9 @@ def test_papi_is_not_loaded_unless_wanted(drive, names):
     job.finish()
 
 
-def test_by_default_papi_is_loaded_only_where_there_is_a_pmu(steps, watch):
-    devices = {device.name for device in Path("/sys/bus/event_source/devices").glob("*")}
-    has_pmu = devices & {"cpu", "cpu_core", "armv8_pmuv3", "armv8_pmuv3_0"}
+def test_by_default_there_are_counters_only_where_there_is_a_pmu(steps, watch):
     counters = watch(steps, "send=1", RANKWATCH_COUNTERS=None).batches[-1].message.counters
-    assert counters == (["PAPI_TOT_INS", "PAPI_TOT_CYC"] if has_pmu else [])
+    assert counters == (["PAPI_TOT_INS", "PAPI_TOT_CYC"] if has_pmu() else [])
 
 
 @pytest.mark.parametrize(
@@ -92,3 +104,9 @@ def test_a_software_event_is_kept_out_of_a_hardware_set(with_fake_papi):
 
 def test_an_absurd_count_is_reported_as_missing(with_fake_papi):
     np.testing.assert_equal(with_fake_papi("WILD1,B2")[:, :2], [[1, 2], [NAN, 2], [NAN, 2], [1, 2]])
+
+
+def test_sockets_that_take_the_numbers_of_the_counters_are_left_alone(steps, watch, source):
+    job = watch(steps, "sleep=200", "send=1", "take_descriptors", *FOUR_READINGS, "check_descriptors", **source)
+    assert job.stdout.endswith(" untouched\n")
+    assert np.isnan(readings_of(job.batches)["counters"][-1]).all()

@@ -11,7 +11,19 @@ SHIM_SOURCES = ROOT / "src" / "shim"
 # A name stands for its .c, .h and .def files. It may use only the names before it.
 ORDER = [
     *("glibc", "hash", "floats", "settings", "descriptor", "clock", "modules", "calls", "containers", "identity"),
-    *("library", "payload", "binding", "narrow", "sites", "counters", "readings", "probes", "traffic", "beacon"),
+    *(
+        "library",
+        "payload",
+        "binding",
+        "narrow",
+        "sites",
+        "kernel_counters",
+        "counters",
+        "readings",
+        "probes",
+        "traffic",
+        "beacon",
+    ),
     *("communicators", "operations", "helper", "transport", "batch"),
     *("lock", "recorder", "rank", "intercept", "wrappers"),
 ]

@@ -1,4 +1,4 @@
-"""The shim's other tests, under the MPIs that Debian lacks. Each is installed once, into ~/.cache/rankwatch-tests."""
+"""The shim's other tests, under the MPIs that Debian lacks."""
 
 import os
 import runpy
@@ -13,11 +13,11 @@ import pytest
 
 from rankwatch.doctor.mpi_support import mpi_support
 from rigs.collector import SHIM
+from rigs.packages import conda, installed
 from rigs.service import ROOT
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
-CACHE = Path.home() / ".cache" / "rankwatch-tests"
 TESTS = Path(__file__).parent
 PIP = (sys.executable, "-m", "pip", "--quiet")
 
@@ -35,10 +35,6 @@ def aarch64_wheel(prefix, name):
         subprocess.run([*PIP, "download", *flags, name], check=True)
         shutil.unpack_archive(*Path(folder).glob("*.whl"), folder, "zip")
         shutil.copytree(*Path(folder).glob("*.data/data"), prefix, dirs_exist_ok=True)
-
-
-def conda(prefix, *names):
-    subprocess.run(["micromamba", "create", "-qy", "-c", "conda-forge", "--prefix", prefix, *names], check=True)
 
 
 PACKAGES = {
@@ -147,14 +143,6 @@ CASES = {
 }
 
 
-def installed(package):
-    prefix, (install, *names) = CACHE / package, PACKAGES[package]
-    if not (prefix / "complete").exists():
-        install(prefix, *names)
-        (prefix / "complete").touch()
-    return prefix
-
-
 @pytest.fixture(scope="module")
 def emulated_shim(tmp_path_factory):
     build, shim = runpy.run_path(ROOT / "hatch_build.py"), tmp_path_factory.mktemp("aarch64") / SHIM.name
@@ -168,7 +156,7 @@ def emulated_shim(tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_the_shim_counts_exactly_and_harms_nothing_under(name, tmp_path, monkeypatch, request):
     case = CASES[name]
-    prefix, launcher = installed(case.package), installed(case.launcher or case.package)
+    prefix, launcher = (installed(one, *PACKAGES[one]) for one in (case.package, case.launcher or case.package))
     scripts = {"mpicc": case.mpicc, "mpif90": case.mpif90, "mpirun": f'exec {launcher}/bin/mpiexec "$@"'}
     for command, line in scripts.items():
         (tmp_path / command).write_text(f"#!/bin/sh\n{line.format(prefix)}\n")

@@ -1,16 +1,15 @@
 """Ranks that each run in a container of their own, with the launcher outside."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from rigs.mpi import job_environment
+from rigs.packages import conda, installed
 from rigs.service import ROOT, json_lines, rankwatch
 
 PROGRAMS = Path(__file__).parent / "programs"
-APPTAINER = Path.home() / ".cache/rankwatch-tests/apptainer"
 # Shared memory does not reach from one container to another.
 OVER_TCP = {
     "OMPI_MCA_btl": "self,tcp",
@@ -38,19 +37,18 @@ def test_ranks_with_pids_and_ipc_of_their_own_are_one_job_whose_hang_is_explaine
 @pytest.fixture(scope="module")
 def apptainer(tmp_path_factory):
     """With an image that has nothing but the host's own programs."""
-    if not (APPTAINER / "bin/apptainer").exists():
-        subprocess.run(["micromamba", "create", "-qy", "-p", APPTAINER, "-c", "conda-forge", "apptainer"], check=True)
+    program = installed("apptainer", conda, "apptainer") / "bin/apptainer"
     image = tmp_path_factory.mktemp("image")
     for name in ("bin", "lib", "lib64", "sbin"):
         (image / name).symlink_to(f"usr/{name}")
     binds = ["/usr", "/etc", "/tmp", str(ROOT)]
     for folder in (*binds, "/proc", "/sys", "/dev", "/.singularity.d"):
         (image / folder[1:]).mkdir(parents=True, exist_ok=True)
-    return [APPTAINER / "bin/apptainer", "--silent", "exec", "--no-home", "--bind", ",".join(binds)], image
+    return [program, "--silent", "exec", "--no-home", "--bind", ",".join(binds)], image
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("flags", [[], ["--pid", "--ipc"]], ids=["shared", "apart"])
 def test_so_are_they_under_apptainer(apptainer, mpi, flags, tmp_path):
     command, image = apptainer
-    hang_in([*command, *flags, image], mpi, tmp_path, PATH=f"{os.environ['PATH']}:{APPTAINER}/bin")
+    hang_in([*command, *flags, image], mpi, tmp_path, PATH=f"{os.environ['PATH']}:{command[0].parent}")

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from rigs.mpi import job_environment
+from rigs.opteron import OPTERON, require_numpy_on_opteron
 from rigs.service import FIXTURES, RANKWATCH, Daemon, json_lines, preloading, rankwatch, wait_until
 
-OPTERON = ["qemu-x86_64", "-cpu", "Opteron_G3,misalignsse=off"]  # qemu cannot emulate that feature, and would warn
 PATIENCE_SECONDS = 3000
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(2 * PATIENCE_SECONDS)]
@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(2 * PATIENCE_SECONDS)]
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
     """With a cache of its own, so that the kernels are compiled on the Opteron."""
+    require_numpy_on_opteron()
     # The daemon must not start anew after compiling, which would leave the emulator.
     return job_environment(NUMBA_CACHE_DIR=tmp_path_factory.mktemp("kernels"), RANKWATCH_COMPILED="..")
 

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 import rigs.systemd
+from rigs.opteron import OPTERON, require_numpy_on_opteron
 from rigs.service import FIXTURES, ROOT, json_lines
 from rigs.systemd import LIBRARY, booted, make_image, write
 
@@ -131,7 +132,8 @@ def test_the_module_serves_a_user_who_cannot_write_it_on_any_cpu(work, node):
     assert with_the_module("module unload rankwatch; command -v rankwatch || echo none") == "none"
     with_the_module("PYTHONPATH=/opt/other-module rankwatch demo")
     replay = f"replay --json /opt/source/{FIXTURES.relative_to(ROOT)}/run-1"
-    opteron = "qemu-x86_64 -cpu Opteron_G3,misalignsse=off"
+    require_numpy_on_opteron()
+    opteron = " ".join(OPTERON)
     emulated = with_the_module(f"{opteron} {apps}/rankwatch/*/current/bin/python -m rankwatch {replay}")
     assert json_lines(emulated) == json_lines(with_the_module(f"rankwatch {replay}")) != []
     assert kernels_compiled_on(node) == ""

@@ -17,6 +17,8 @@ from typing import Literal
 from msgspec import Struct
 
 from rankwatch.daemon.settings.config import Config, load_config
+from rankwatch.doctor.counting import counting
+from rankwatch.doctor.mpi_support import mpi_support
 from rankwatch.launch.native import SHIM, native_path
 from rankwatch.launch.toolchain import OPEN_MPI_SETTINGS, build_solver, find_mpirun
 from rankwatch.records.errors import RankwatchError
@@ -70,7 +72,11 @@ def examine(
     if _has_pyxis():
         yield _check("pyxis", partial(_enroot_mounts, environment))
     yield _check("kernel", _kernel)
+    counts, which = counting(environment)
+    yield Finding("counters", "ok" if counts else "note", which)
     yield _check("helper", partial(_helper, config))
+    if mpi:
+        yield _check("mpi_library", partial(mpi_support, environment))
     if self_test:
         yield from _self_test(environment)
     try:
@@ -123,7 +129,7 @@ def _shim(environment: Mapping[str, str]) -> str:
 
 def _slurm() -> str:
     if not shutil.which("scontrol"):
-        raise _NoteError("there is no Slurm here; set LD_PRELOAD=$(rankwatch shim-path) in jobs yourself")
+        raise _NoteError("there is no Slurm here; see docs/schedulers.md, or set LD_PRELOAD=$(rankwatch shim-path)")
     try:
         command = ["scontrol", "show", "config"]
         shown = subprocess.run(command, capture_output=True, check=True, timeout=3, errors="replace").stdout
@@ -161,7 +167,7 @@ def _kernel() -> str:
     schedstat = Path("/proc/self/schedstat")
     if not schedstat.exists() or schedstat.read_text().split() == ["0", "0", "0"]:
         raise RankwatchError("it keeps no scheduler statistics; use a kernel built with CONFIG_SCHED_INFO")
-    return "it keeps scheduler statistics; `rankwatch counters` tells of hardware counters"
+    return "it keeps scheduler statistics"
 
 
 def _helper(config: Config) -> str:

@@ -10,8 +10,8 @@ from rankwatch.records.errors import RankwatchError
 MAX_COUNTERS = 4  # what the shim takes
 
 # These three follow src/shim/counters.c, so that what works here works in a job.
-LIBRARY_FILES = tuple(f"libpapi.so{version}" for version in ("", ".7.2", ".7.1", ".7.0", ".6.0", ".5.7", ".5"))
-_PMU_DEVICES = ("cpu", "cpu_core", "armv8_pmuv3", "armv8_pmuv3_0")
+LIBRARY_FILES = tuple(f"libpapi.so{version}" for version in ("", ".7.3", ".7.2", ".7.1", ".7.0", ".6.0", ".5.7", ".5"))
+_PMU_DEVICES = ("cpu", "cpu_core", "armv*")
 _SOFTWARE_MARKS = ("_SW_", "-CLOCK", "FAULTS", "-SWITCHES", "MIGRATIONS", "::CS")
 
 # From papi.h and papiStdEventDefs.h.
@@ -26,7 +26,7 @@ class PapiError(RankwatchError):
 
 
 def has_pmu(devices: Path = Path("/sys/bus/event_source/devices")) -> bool:
-    return any((devices / name).exists() for name in _PMU_DEVICES)
+    return any(any(devices.glob(name)) for name in _PMU_DEVICES)
 
 
 def is_software(name: str) -> bool:

@@ -1,0 +1,66 @@
+"""512 ranks and 20,000 other processes for real, and 512 CPUs in a made-up scene."""
+
+import json
+import os
+import subprocess
+import time
+
+from benchmarks.applications import lammps
+from benchmarks.daemon_load import peak_mebibytes, percent_of_a_core
+from benchmarks.figures import median_of, single
+from benchmarks.traffic import sending_ranks
+from rankwatch.daemon.ingest import raise_descriptor_limit
+from rigs.jobs import background, names_culprit
+from rigs.mpi import OPEN_MPI
+from rigs.scenes import FakeRank, Scene
+from rigs.service import RANKWATCH, preloading, running_daemon
+
+RANKS, TASKS, FAULTS = 512, 20_000, 12
+CROWD = f"""#include <signal.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+int main(void) {{
+    for (int i = 0; i < {TASKS}; i++)
+        if (fork() == 0) return prctl(PR_SET_PDEATHSIG, SIGKILL) || pause();
+    return write(1, "\\n", 1) && pause();
+}}"""
+
+
+def every_core_stolen():
+    scene, spent = Scene([FakeRank(n, 1000 + n, n, size=RANKS) for n in range(RANKS)]).run(5), []
+    feed = scene.engine.feed
+
+    def timed(record):
+        began, outputs = time.process_time(), feed(record)
+        spent.append(time.process_time() - began)
+        return outputs
+
+    scene.engine.feed = timed
+    scene.hit(range(RANKS), 5, pid=9000)
+    assert len(scene.alerts[0].ranks) == RANKS
+    return 100 * sum(spent) / 5
+
+
+def measure(folder, _options):
+    raise_descriptor_limit()
+    subprocess.run(["cc", "-static", "-xc", "-", "-o", folder / "crowd"], input=CROWD, text=True, check=True)
+    delays, cpu = [], str(min(os.sched_getaffinity(0)))
+    with running_daemon(folder / "s") as daemon, daemon.subscribe() as next_message:
+        with sending_ranks(folder / "s", RANKS, 200):
+            shares = [percent_of_a_core(daemon, settling=2) for _ in range(5)]
+            peak, shed = peak_mebibytes(daemon.process.pid), daemon.metric("rankwatch_events_shed_total")
+            note = f"{shed / daemon.metric('rankwatch_events_total'):.0%} of events were shed"
+        with background([folder / "crowd"]) as crowd:
+            crowd.stdout.readline()
+            with background(OPEN_MPI.launch(*lammps(10**7)), env=preloading(folder / "s")):
+                time.sleep(8)
+                for _ in range(FAULTS):
+                    with background([*RANKWATCH, "inject", "CPU_incr", "--cpu", cpu, "--seconds", "3"]) as fault:
+                        next_message("fault.", names_culprit(fault, "open"))
+                        heard = time.time()
+                        delays.append(heard - json.load(fault.stdout)["start"])
+                    next_message("fault.", names_culprit(fault, "closed"))
+    yield median_of(f"The daemon, {RANKS} ranks", "% of a core", shares, note=note)
+    yield single(f"The daemon's peak memory, {RANKS} ranks", "MiB", peak)
+    yield median_of(f"From fault to culprit, among {TASKS:,} processes", "s", delays, note=f"{FAULTS} faults")
+    yield single(f"Detection, with all {RANKS} cores stolen", "% of a core", every_core_stolen())
