@@ -8,6 +8,7 @@ import numpy as np
 
 from benchmarks.figures import median_of
 from benchmarks.traffic import recorded_messages
+from rankwatch.boundary import Boundary
 from rankwatch.detect.paper.observations import observe
 from rankwatch.detect.signals.abnormality import SCORE, score_events
 from rankwatch.detect.signals.intake import Signals
@@ -36,7 +37,7 @@ def _batches():
 def our_kernels():
     """Scoring, which is what the peers do; and with it finding contexts, classifying, learning and booking."""
     registry, scores, batches = Registry(), np.zeros(EVENTS, SCORE), _batches()
-    signals, settings = Signals(registry), DetectionSettings(host="n1")
+    signals, settings = Signals(registry, Boundary()), DetectionSettings(host="n1")
     job, rank = registry.admit(Received(0, 1, b""), batches[0], load_model(), 0)
     thread, baseline, job.warm_from_ns = signals.thread_of(job, rank, batches[0]), job.baseline, 0
     turns = itertools.cycle([(one, one.events, one.readings, baseline.rows_of(one.contexts)) for one in batches])

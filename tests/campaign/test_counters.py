@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from rankwatch.campaign.counters import papi
 from rankwatch.campaign.counters.experiment import beside
 from rankwatch.campaign.counters.survey import PRESETS, Survey
 from rankwatch.campaign.counters.text import describe_survey
 from rankwatch.records.errors import RankwatchError
+from rankwatch.sensors import papi
 
 pytestmark = pytest.mark.usefixtures("papi_on_any_cpu")
 
@@ -63,9 +63,7 @@ def test_libpfm_knows_the_current_preset():
 
 
 def test_on_an_opteron_the_papers_counters_would_be_candidates():
-    listed = python(
-        "-c", "from rankwatch.campaign.counters.papi import Papi; print(*Papi().listed())", **OPTERON
-    ).stdout.split()
+    listed = python("-c", "from rankwatch.sensors.papi import Papi; print(*Papi().listed())", **OPTERON).stdout.split()
     assert {*PRESETS["opteron"], "PAPI_TOT_INS"} <= set(listed)
     assert {"DATA_CACHE_REFILLS:SYSTEM", "RETIRED_SSE_OPERATIONS:DOUBLE_MUL_OPS"} <= set(listed)
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from rankwatch.campaign.counters import papi
 from rankwatch.doctor.counting import counting
+from rankwatch.sensors import papi
 from rigs.mpi import job_environment
 from rigs.senders import frame, live_batch, raw_peer
 from rigs.service import ROOT, json_lines, rankwatch, running_daemon, wait_until

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rankwatch.campaign.counters.papi import has_pmu
+from rankwatch.sensors.papi import has_pmu
 from rigs.collector import totals
 from rigs.packages import conda, installed
 

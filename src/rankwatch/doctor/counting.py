@@ -8,7 +8,7 @@ import struct
 from collections.abc import Mapping
 from contextlib import suppress
 
-from rankwatch.campaign.counters.papi import MAX_COUNTERS, Papi, PapiError, has_pmu, is_software
+from rankwatch.sensors.papi import MAX_COUNTERS, Papi, PapiError, has_pmu, is_software
 
 _DEFAULT = ("PAPI_TOT_INS", "PAPI_TOT_CYC")
 _GENERIC = {  # the type and config of each, in linux/perf_event.h

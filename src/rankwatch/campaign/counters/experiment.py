@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 from tqdm import tqdm
 
-from rankwatch.campaign.counters.papi import Papi
 from rankwatch.campaign.counters.selection import Samples, Selection, select
 from rankwatch.campaign.counters.survey import SOFTWARE_OBSERVABLES, export_line
 from rankwatch.campaign.faults import KNOWN, injector_command, type_of_fault
 from rankwatch.records.errors import RankwatchError
+from rankwatch.sensors.papi import Papi
 
 SCENARIOS: dict[str, str | None] = {"none": None} | {type_of_fault(fault): fault for fault in KNOWN}
 _SETTLE_SECONDS = 0.05  # for a fault to get from exec into its loop

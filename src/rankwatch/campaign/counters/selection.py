@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean, stdev
 
-from rankwatch.campaign.counters.papi import MAX_COUNTERS
+from rankwatch.sensors.papi import MAX_COUNTERS
 
 Pair = tuple[str, str]
 Samples = Mapping[str, Mapping[str, Sequence[float]]]  # by counter, then by scenario; one value a repeat

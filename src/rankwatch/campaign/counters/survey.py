@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rankwatch.campaign.counters.papi import Papi, PapiError, has_pmu
+from rankwatch.sensors.papi import Papi, PapiError, has_pmu
 
 SOFTWARE_OBSERVABLES = ("time", "time off the CPU", "context switches", "page faults")
 

@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterator
 
 from rankwatch.campaign.counters.experiment import SCENARIOS, Outcome
-from rankwatch.campaign.counters.papi import is_software
 from rankwatch.campaign.counters.selection import Pair
 from rankwatch.campaign.counters.survey import Survey
+from rankwatch.sensors.papi import is_software
 
 
 def describe_survey(survey: Survey) -> Iterator[str]:
