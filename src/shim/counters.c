@@ -197,8 +197,10 @@ static bool start_papi(struct counters *counters)
 void counters_start(struct counters *counters)
 {
     *counters = (struct counters){.set = PAPI_NULL};
-    if (counter_count && !program_has_papi() && !start_papi(counters))
+    if (counter_count && !program_has_papi() && !start_papi(counters)) {
         add_events(counters, false, counter_count);
+        kernel_counters_start(&counters->kernel);
+    }
 }
 
 static bool papi_is_running(struct counters *counters)

@@ -117,10 +117,10 @@ static const char *whole_slurm_job(const char *own)
 /* Slurm comes first, since it also sets PBS_JOBID, and Flux last, since it runs inside the others' jobs. */
 static void name_job(void)
 {
-    const char *job, *account = "", *element = variable_or("LSB_JOBINDEX", "0");
+    const char *job, *account = variable_or("SLURM_JOB_ACCOUNT", "");
+    const char *element = variable_or("LSB_JOBINDEX", "0");
     if ((job = variable_or("SLURM_JOB_ID", NULL))) {
         snprintf(identity.job_id, NAME_SIZE, "%s", whole_slurm_job(job));
-        account = variable_or("SLURM_JOB_ACCOUNT", "");
     } else if ((job = variable_or("PBS_JOBID", NULL))) {
         snprintf(identity.job_id, NAME_SIZE, "%s", job);
         account = variable_or("PBS_ACCOUNT", "");

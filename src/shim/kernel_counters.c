@@ -9,8 +9,9 @@
 
 /* From linux/perf_event.h, which not every compiler that builds the shim has. */
 enum { HARDWARE, SOFTWARE };
-enum { TIME_ENABLED = 1, TIME_RUNNING = 2, GROUP = 8, EXCLUDE_KERNEL = 1 << 5, EXCLUDE_HYPERVISOR = 1 << 6 };
-enum { CLOSE_ON_EXEC = 8 };
+enum { TIME_ENABLED = 1, TIME_RUNNING = 2, GROUP = 8, CLOSE_ON_EXEC = 8 };
+enum { DISABLED = 1, EXCLUDE_KERNEL = 1 << 5, EXCLUDE_HYPERVISOR = 1 << 6 };
+#define ENABLE _IO('$', 0)
 #define GET_ID _IOR('$', 7, uint64_t *)
 struct attributes {
     uint32_t type, size;
@@ -40,7 +41,7 @@ bool kernel_counters_add(struct kernel_counters *group, const char *name)
             continue;
         struct attributes event = {.type = events[i].type, .size = sizeof event, .config = events[i].config,
                                    .read_format = TIME_ENABLED | TIME_RUNNING | GROUP,
-                                   .flags = EXCLUDE_KERNEL | EXCLUDE_HYPERVISOR};
+                                   .flags = (group->count ? 0 : DISABLED) | EXCLUDE_KERNEL | EXCLUDE_HYPERVISOR};
         int leader = group->count ? group->descriptor[0] : -1;
         struct descriptor opened;
         if (!descriptor_adopt(&opened, syscall(SYS_perf_event_open, &event, 0, -1, leader, CLOSE_ON_EXEC)))
@@ -53,6 +54,12 @@ bool kernel_counters_add(struct kernel_counters *group, const char *name)
         return true;
     }
     return false;
+}
+
+void kernel_counters_start(struct kernel_counters *group)
+{
+    if (group->count)
+        ioctl(group->descriptor[0], ENABLE, 0);
 }
 
 bool kernel_counters_read(struct kernel_counters *group, long long totals[MAX_COUNTERS])

@@ -15,6 +15,9 @@ struct kernel_counters {
 /* False if the name, which is PAPI's, is of no generic event, or if the kernel refuses it. */
 bool kernel_counters_add(struct kernel_counters *group, const char *name);
 
+/* Once all are added, since one that joins a running group may not count until the next context switch. */
+void kernel_counters_start(struct kernel_counters *group);
+
 /* The totals, in the order of adding. False if they missed anything since the last call. */
 bool kernel_counters_read(struct kernel_counters *group, long long totals[MAX_COUNTERS]);
 
