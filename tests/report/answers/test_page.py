@@ -1,5 +1,6 @@
 """The page about a job."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -51,7 +52,8 @@ def test_a_browser_shows_the_verdict_and_the_heat_map(page, tmp_path):
     browser = [
         "chromium",
         "--headless",
-        "--no-sandbox",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+        "--disable-background-networking",
         "--host-resolver-rules=MAP * ~NOTFOUND",
         "--window-size=1100,1400",
     ]
@@ -60,3 +62,8 @@ def test_a_browser_shows_the_verdict_and_the_heat_map(page, tmp_path):
     pixels = imread(tmp_path / "shot.png")[:, :, :3]
     assert (pixels[:80].max(axis=2) < 0.3).sum() > 500  # the verdict's letters
     assert (pixels[250:, :, 2] - pixels[250:, :, 0] > 0.3).sum() > 5000  # the map's blue
+
+
+def test_a_trifling_delay_is_not_given_as_nothing_and_a_culprit_keeps_its_spelling():
+    page = render(large(), Path("page.html")).decode()
+    assert ("solver lost under 1% of its time" in page, "Hog" in page) == (True, False)

@@ -17,6 +17,7 @@ from rankwatch.report.symbols import placer
 
 LARGE_SHARE = {"imbalance": 0.15, "communication": 0.25}  # of the core time; less is not worth a user's attention
 
+_NOTABLE_DELAY = 0.01
 _LISTED_HOSTS = 10
 
 
@@ -120,6 +121,8 @@ def _verdict(summary: JobSummary) -> str:
         return f"{job} hung for {stood} until it was ended, which cost {core_time(hang.core_seconds)}."
     if faults and (not losses or lost >= losses[0].core_seconds or lost >= 0.1 * summary.core_seconds):
         to = faults[0].what if len(faults) == 1 else f"{len(faults):,} faults, most of all {faults[0].what}"
+        if summary.delay_seconds < _NOTABLE_DELAY * summary.run_seconds:
+            return f"{job} lost under {_NOTABLE_DELAY:.0%} of its time, or {core_time(lost)}, to {to}."
         later = f"{duration(summary.delay_seconds)} ({summary.delay_seconds / summary.run_seconds:.0%})"
         return f"{job} lost about {later}, or {core_time(lost)}, to {to}."
     if losses:
