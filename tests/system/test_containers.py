@@ -44,7 +44,7 @@ def apptainer(tmp_path_factory):
     binds = ["/usr", "/etc", "/tmp", str(ROOT)]
     for folder in (*binds, "/proc", "/sys", "/dev", "/.singularity.d"):
         (image / folder[1:]).mkdir(parents=True, exist_ok=True)
-    return [program, "--silent", "exec", "--no-home", "--bind", ",".join(binds)], image
+    return [program, "--silent", "exec", "--no-privs", "--no-home", "--bind", ",".join(binds)], image
 
 
 @pytest.mark.long
