@@ -154,10 +154,11 @@ def _by_mutual_waits(parts: Sequence[Part], part_of: Mapping[int, Part]) -> _Evi
         for peer, share in part.summary.peer_waits.items():
             if other := part_of.get(peer):
                 waits[part][other] = max(waits[part].get(other, 0.0), share)
-    scores = {
-        part: fmean(min(share, waits.get(other, {}).get(part, 0.0)) for other, share in peers.items())
-        for part, peers in waits.items()
-    }
+    # Where exchanges take turns, waits ripple on from a slow link's neighbours, but only in some directions.
+    scores = {}
+    for part, peers in waits.items():
+        mutual = sorted(min(share, waits.get(other, {}).get(part, 0.0)) for other, share in peers.items())
+        scores[part] = fmean(mutual[: (len(mutual) + 1) // 2])
     if len(scores) < 3:
         return Counter(), {}
     *_, runner_up, worst = sorted(scores, key=scores.__getitem__)
