@@ -11,6 +11,7 @@ TEST_PACKAGES := $(DEMO_PACKAGES) $(SERVICES) binutils faketime g++ gfortran git
 	libpapi-dev libpfm4-dev mpich procps slurm-client systemd
 TEST_PACKAGES += busybox gcc-multilib libslurm-dev lua5.4 musl-tools
 PACKAGING_PACKAGES := gcc libc6-dev python3-venv
+# The cross compiler displaces gcc-multilib, which the next `make test` brings back.
 LONG_TEST_PACKAGES := chromium environment-modules gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user rpm
 
 # Debian starts a service when it is installed, and at every boot. So, for this one run of apt, the two programs that

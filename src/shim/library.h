@@ -36,6 +36,12 @@ bool library_rank_and_size(const struct library *mpi, const void *session, int f
 /* Whether MPI_Comm_spawn started this process. Only after MPI_Init. */
 bool library_was_spawned(const struct library *mpi);
 
+/* Intel MPI keeps MPICH's integers under the standard ABI. */
+static inline bool is_null_request(const struct library *mpi, uint32_t handle)
+{
+    return handle == mpi->null_int_request || (mpi->standard && handle == 0x2c000000);
+}
+
 static inline word handle_argument(const struct library *mpi, word (*f2c)(int), int form, word argument)
 {
     if (form & FORTRAN)

@@ -81,7 +81,7 @@ ALWAYS_INLINE uint64_t request_handle(const struct library *mpi, const struct si
     if (!mpi->int_handles && !(signature->form & FORTRAN))
         return ((const word *)array)[i] == mpi->null_request ? 0 : ((const word *)array)[i];
     uint32_t handle = ((const uint32_t *)array)[signature->form & WIDE_INTEGERS ? 2 * i : i];
-    return handle == mpi->null_int_request ? 0 : handle;
+    return is_null_request(mpi, handle) ? 0 : handle;
 }
 
 /* A request keeps its row until another takes it. So nothing is deleted, and a rare one is unknown. */

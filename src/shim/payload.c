@@ -67,6 +67,12 @@ static int64_t elements(const struct library *mpi, const struct signature *signa
     return sum;
 }
 
+/* Intel MPI's wrappers for -i8 turn MPI_INTEGER, MPI_LOGICAL and MPI_2INTEGER into types of twice the size. */
+static bool is_widened(const struct signature *signature, uint32_t type)
+{
+    return signature->form & WIDE_INTEGERS && (type == 0x4c00041b || type == 0x4c00041d || type == 0x4c000820);
+}
+
 static uint64_t measure(const struct library *mpi, const struct signature *signature, const word *arguments,
                         struct known_type *known)
 {
@@ -86,7 +92,9 @@ static uint64_t measure(const struct library *mpi, const struct signature *signa
     word type = handle_argument(mpi, mpi->Type_f2c, signature->form, arguments[type_at]);
     if (!type || type == mpi->null_type || mpi->Type_size_x(type, &size) != 0 || size < 0)
         return 0;
-    if (library_predefines(mpi, type))
+    if (is_widened(signature, type))
+        size *= 2;
+    else if (library_predefines(mpi, type))
         *known = (struct known_type){type_as_passed(signature, arguments, type_at), size};
     return (uint64_t)count * size;
 }

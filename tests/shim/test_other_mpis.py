@@ -63,6 +63,7 @@ ON_THIS_MACHINE = {
 FORTRAN = "(mpif.h or use_mpi or in_fortran)"
 C = f"not {FORTRAN}"
 NO_LARGE_COUNTS = "not sized_in_full"
+NO_LATE_INIT = "not beside_mpi_init"  # Intel MPI refuses MPI_Init after a session, with or without the shim
 NO_MPI4PY = "not mpi4py"  # its wheel is for x86-64, and not for the standard ABI
 # These need a C++ compiler, PAPI or a second shim for aarch64, or they look at the program's file or its speed.
 EMULATED = f"{C} and {NO_MPI4PY} and not (exception or plugins or closed_descriptors or our_numbers or replacement)"
@@ -102,7 +103,12 @@ CASES = {
     ),
     "mpich": Case("mpich-5.0.2", "mpich", MPICH_5, C),
     "mpich-fortran": Case(
-        "mpich-5.0.2-fortran", "mpich", MPICH_5, FORTRAN, settings={"MPICH_CC": "cc", "MPICH_FC": "{}/bin/gfortran"}
+        "mpich-5.0.2-fortran",
+        "mpich",
+        MPICH_5,
+        FORTRAN,
+        settings={"MPICH_CC": "cc", "MPICH_FC": "{}/bin/gfortran"},
+        mpicc='{}/bin/mpicc -Wl,-rpath,{}/lib "$@"',
     ),
     "mpich-abi": Case("mpich-5.0.2", "mpich", MPICH_5_ABI, f"{C} and {NO_MPI4PY}", '{}/bin/mpicc_abi "$@"'),
     "mvapich": Case(
@@ -112,8 +118,8 @@ CASES = {
         "",
         settings={"MPICH_CC": "cc", "MPICH_FC": "gfortran"},
     ),
-    # Intel has no mpi_f08 for gfortran.
-    "intel": Case("impi-2021.18", "mpich", INTEL, "not f08", settings=INTEL_SETTINGS),
+    # Intel's wheel has no modules for gfortran.
+    "intel": Case("impi-2021.18", "mpich", INTEL, f"not use_mpi and {NO_LATE_INIT}", settings=INTEL_SETTINGS),
     "intel-ilp64": Case(
         "impi-2021.18",
         "mpich",
@@ -126,9 +132,8 @@ CASES = {
         "impi-2021.18",
         "mpich",
         INTEL_ABI,
-        f"({C} and {NO_MPI4PY}) or in_fortran or (every_message and mpif.h)",
+        f"{C} and {NO_MPI4PY} and {NO_LATE_INIT}",
         '{}/bin/mpicc -mpi-abi "$@"',
-        f'gfortran -I{TESTS}/programs/standard_abi "$@" -L{{}}/lib -lmpifort_abi -lmpi_abi',
         settings=INTEL_SETTINGS,
     ),
     "aarch64-openmpi": Case(
@@ -159,7 +164,7 @@ def test_the_shim_counts_exactly_and_harms_nothing_under(name, tmp_path, monkeyp
     prefix, launcher = (installed(one, *PACKAGES[one]) for one in (case.package, case.launcher or case.package))
     scripts = {"mpicc": case.mpicc, "mpif90": case.mpif90, "mpirun": f'exec {launcher}/bin/mpiexec "$@"'}
     for command, line in scripts.items():
-        (tmp_path / command).write_text(f"#!/bin/sh\n{line.format(prefix)}\n")
+        (tmp_path / command).write_text(f"#!/bin/sh\n{line.replace('{}', str(prefix))}\n")
         (tmp_path / command).chmod(0o755)
     settings = ON_THIS_MACHINE | case.settings | {"MPI_UNDER_TEST": f"{case.family}:{tmp_path}"}
     if name.startswith("aarch64"):

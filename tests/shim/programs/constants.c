@@ -15,9 +15,9 @@ int run(void)
     assert(mpi->null_type == (word)MPI_DATATYPE_NULL && mpi->in_place == (word)MPI_IN_PLACE);
     assert(mpi->int_handles || mpi->null_request == (word)MPI_REQUEST_NULL);
 #ifdef MPI_ABI_VERSION
-    assert(mpi->null_int_request == MPI_Request_toint(MPI_REQUEST_NULL));
+    assert(is_null_request(mpi, MPI_Request_toint(MPI_REQUEST_NULL)));
 #else
-    assert(mpi->null_int_request == MPI_Request_c2f(MPI_REQUEST_NULL));
+    assert(is_null_request(mpi, MPI_Request_c2f(MPI_REQUEST_NULL)));
 #endif
     assert(mpi->any_source == MPI_ANY_SOURCE && mpi->no_rank == MPI_PROC_NULL && mpi->root == MPI_ROOT);
     assert(mpi->cartesian == MPI_CART && mpi->graph == MPI_GRAPH && MPI_DIST_GRAPH > 0 && MPI_UNDEFINED < 0);
