@@ -145,6 +145,17 @@ def test_without_counters_the_node_that_waits_for_all_its_neighbours_as_they_do_
     assert told(cluster) == [("open", "n5", [5], "slow_link", "unknown", "info")]
 
 
+def test_it_is_named_too_where_exchanges_take_turns_so_that_its_neighbours_keep_their_own_waiting():
+    cluster, mutual = waiting_more(Cluster(16, 1)), {(3, 4): 0.8, (6, 7): 0.8}
+    for second in range(1, 9):
+        for at, (rank, node) in enumerate(zip(cluster.ranks, cluster.nodes, strict=True)):
+            pairs = {(at + side) % 16: tuple(sorted((at, (at + side) % 16))) for side in (-4, -1, 1, 4)}
+            shares = {peer: 0.3 if 5 in pair else mutual.get(pair, 0.01) for peer, pair in pairs.items()}
+            node.feed(PeerWaits(ns(second), {rank.pid: {peer: round(second * 1e9 * x) for peer, x in shares.items()}}))
+        cluster.run(1)
+    assert told(cluster) == [("open", "n5", [5], "slow_link", "unknown", "info")]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_cycle_across_nodes_pages_at_once_although_reports_are_late_lost_and_doubled(seed):
     stands, _ = play([[ALL], [receive(4)], [ALL], [ALL], [receive(1)], [ALL]])
