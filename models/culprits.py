@@ -103,6 +103,24 @@ def stream(size: int, passes: int) -> Step:
     return lambda: [hashlib.blake2b(block).digest() for block in [next(blocks)] * passes]
 
 
+def assorted(size: int) -> Step:
+    """Takes turns at many routines, so that it touches much code and some data, but seldom."""
+    import decimal, difflib, fractions, json, re, zlib  # noqa: E401, I001
+
+    text, table = json.dumps({str(number): [number / 7] for number in range(200)}), bytearray(size)
+    routines: list[Step] = [
+        lambda: json.loads(text),
+        lambda: zlib.compress(text.encode()),
+        lambda: re.findall(r"(\d+)\.(\d)", text),
+        lambda: difflib.SequenceMatcher(None, text[:300], text[300:600]).ratio(),
+        lambda: decimal.Decimal(2).ln(decimal.Context(prec=300)),
+        lambda: sum(fractions.Fraction(1, number) for number in range(1, 200)),
+        lambda: sum(table[::4096]),
+    ]
+    table[::4096] = bytes(len(table[::4096]))
+    return lambda: [routine() for routine in routines]
+
+
 CULPRITS: dict[str, Callable[[], Step]] = {
     "cpu-spin": spin,
     "cpu-spin-large": partial(spin, 24 * MIB),
@@ -125,6 +143,8 @@ CULPRITS: dict[str, Callable[[], Step]] = {
     "sock-unix-relay": partial(relay, socket.AF_UNIX, KIB),
     "sock-tcp-relay": partial(relay, socket.AF_INET, KIB),
     "mem-stream": partial(stream, 12 * MIB, 24),
+    "cpu-assorted": partial(assorted, 256 * KIB),
+    "cpu-assorted-wide": partial(assorted, MIB),
 }
 
 if len(sys.argv) < 2:

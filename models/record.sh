@@ -25,3 +25,4 @@ record paper-small 900 --faults training --runs 1 --faults-per-run 36
 record paper-large 2400 --faults training --runs 2 --faults-per-run 27
 record others-small 900 "$@" --runs 1 --faults-per-run 46
 record others-large 2400 "$@" --runs 2 --faults-per-run 23
+record others-medium 1500 "$@" --runs 1 --faults-per-run 50

@@ -100,6 +100,12 @@ def test_so_do_those_that_are_too_many_to_remember():
     assert (finding.cause, finding.culprit.pid) == ("external", 800)
 
 
-def test_a_working_set_that_is_measured_from_one_start_counts_as_it_last_stood():
-    sets = [suspect(900, 0, 0.2, working_set=WorkingSet(size, size, growing=True)) for size in (1, 2, 8)]
-    assert diagnosed(*sets).culprit_features["working_set"] == 8
+@pytest.mark.parametrize(
+    ("sizes", "counted"),
+    [((1, 8, 8), 8), ((1, 8, 0), 8), ((1, 2, 8), 38), ((10**5, 2 * 10**5, 4 * 10**5), 1 << 20)],
+    ids=["steady", "given back at its end", "streaming", "streaming through all that it has"],
+)
+def test_a_working_set_that_is_measured_from_one_start_counts_as_far_as_it_would_grow(sizes, counted):
+    start = suspect(900, 0, 0.2, working_set=WorkingSet(5000, 5000))
+    sets = [suspect(900, 0, 0.2, working_set=WorkingSet(size, size, growing=True)) for size in sizes]
+    assert diagnosed(start, *sets).culprit_features["working_set"] == counted

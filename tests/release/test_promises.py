@@ -33,7 +33,7 @@ def test_every_released_name_is_still_there(part):
 
 @pytest.mark.parametrize("run", ALERTS)
 def test_a_recorded_run_gives_the_alerts_that_the_release_gave_and_at_the_same_times(run):
-    alerts = json.loads(msgspec.json.encode(list(Replay(ROOT / run, load_model()))))
+    alerts = json.loads(msgspec.json.encode(list(Replay(ROOT / run, load_model(RELEASE / "fault-types.rwm")))))
     assert on_the_keys_of(ALERTS[run], alerts) == ALERTS[run]
 
 

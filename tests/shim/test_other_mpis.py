@@ -35,6 +35,8 @@ def aarch64_wheel(prefix, name):
         subprocess.run([*PIP, "download", *flags, name], check=True)
         shutil.unpack_archive(*Path(folder).glob("*.whl"), folder, "zip")
         shutil.copytree(*Path(folder).glob("*.data/data"), prefix, dirs_exist_ok=True)
+        conda(f"{folder}/zlib", "--platform=linux-aarch64", "libzlib")  # which a wheel may take for granted
+        shutil.copy(f"{folder}/zlib/lib/libz.so.1", prefix / "lib")
 
 
 PACKAGES = {

@@ -62,7 +62,7 @@ class WorkingSet(Struct, frozen=True):
 
     anonymous_bytes: int
     total_bytes: int
-    growing: bool = False  # it includes all that was told before; not so in older traces
+    growing: bool = False  # it includes the earlier ones that are marked so
 
 
 class Suspect(Struct, frozen=True):

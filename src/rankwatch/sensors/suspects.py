@@ -21,8 +21,9 @@ from rankwatch.sensors.tlb import evict_translations
 _BUSY_SHARE = 0.005
 _MEASURED_SHARE = 0.1
 _MAX_SUSPECTS_A_CORE = 6  # and as many of the ranks' own threads
-_MEASURING_LOOKS = (1, 2, 4, 8)  # after its pages' marks were cleared; a slow stream shows only in the later ones
-_EVICTING_LOOKS = 3  # a TLB may keep some translations through one eviction
+# Looks after its pages' marks were cleared. They are cleared again at the first, to leave a program's start behind.
+_MEASURING_LOOKS = (1, 2, 3, 5, 8)
+_EVICTING_LOOKS = 4  # a TLB may keep some translations through one eviction
 _MAX_MEASURED_BYTES = 4 << 30  # walking a larger process's page tables would stall it
 _MAX_CHILDREN_PER_OWN_SECOND = 30
 
@@ -114,7 +115,10 @@ class CulpritScan:
         working_sets: dict[int, WorkingSet] = {}
         for pid in (pid for pid, looks in self._measured.items() if looks in _MEASURING_LOOKS):
             with suppress(OSError):
-                working_sets[pid] = replace(self._private.working_set(pid), growing=True)
+                first = self._measured[pid] == 1
+                working_sets[pid] = replace(self._private.working_set(pid), growing=not first)
+                if first:
+                    self._private.clear_references(pid)
         suspects: list[Suspect] = []
         on_core: Counter[tuple[int, bool]] = Counter()
         self._unlisted = defaultdict(float)

@@ -19,8 +19,9 @@ from rankwatch.training.matching import match, reports_of
 from rankwatch.training.trees import export_trees
 
 _CROSSES = 6
+_LEAN_BYTES, _AMPLE_BYTES = 1 << 20, 4 << 20
 _WITNESSED = "witnessed"
-_MEMORY_FEATURES = ("resident_bytes", "anonymous_working_set", "working_set")
+_MEMORY_FEATURES = ("resident_bytes", "anonymous_working_set", "working_set", "file_working_set")
 _HIDDEN_IN_VIEWS = (
     (),
     PRIVILEGED_FEATURES,
@@ -67,6 +68,14 @@ def _views(examples: Sequence[Example], chance: random.Random) -> Iterator[Examp
     for features, kind in examples:
         # A program may hold any amount of memory that it does not touch, so resident size is only an upper bound.
         hoarding = features | {"resident_bytes": features.get("resident_bytes", math.nan) * 1000 ** chance.random()}
+        # Or it may hold little besides, unlike the interpreter that most of the examples run in.
+        if "working_set" in features and "resident_bytes" in features:
+            lean = min(features["resident_bytes"], features["working_set"] + _LEAN_BYTES * (1 + chance.random()))
+            yield features | {"resident_bytes": lean}, kind
+        # Much code speaks for `cpu` only where the data is small.
+        if features.get("anonymous_working_set", 0) > _AMPLE_BYTES and "file_working_set" in features:
+            code = _AMPLE_BYTES * chance.random()
+            yield features | {name: features[name] + code for name in ("working_set", "file_working_set")}, kind
         for seen, hidden in itertools.product((features, hoarding), _HIDDEN_IN_VIEWS):
             yield {name: value for name, value in seen.items() if name not in hidden}, kind
 

@@ -2,14 +2,17 @@
 
 import math
 import statistics
+from itertools import pairwise
 
 from rankwatch.detect.diagnose.culprit import Scans, SuspectTotals
 from rankwatch.detect.state.jobs import Job
 
 CORE_FEATURES = ("core_system_share", "core_softirq_share")
 CULPRIT_FEATURES = ("system_share", "page_faults_a_second", "resident_bytes")
-PRIVILEGED_FEATURES = ("sockets", "anonymous_working_set", "working_set")
+PRIVILEGED_FEATURES = ("sockets", "anonymous_working_set", "working_set", "file_working_set")
 FEATURES = CORE_FEATURES + CULPRIT_FEATURES + PRIVILEGED_FEATURES
+
+_STREAM_STEPS = 30
 
 
 def features(job: Job, scans: Scans, culprit: SuspectTotals | None) -> dict[str, float]:
@@ -27,8 +30,24 @@ def features(job: Job, scans: Scans, culprit: SuspectTotals | None) -> dict[str,
     if culprit.latest.pid not in job.ranks:
         known["resident_bytes"] = culprit.resident_bytes
         known["sockets"] = math.nan if culprit.sockets is None else culprit.sockets
-    if sets := list(culprit.working_sets):
-        sets = sets[-1:] if sets[-1].growing else sets
-        known["anonymous_working_set"] = statistics.median(one.anonymous_bytes for one in sets)
-        known["working_set"] = statistics.median(one.total_bytes for one in sets)
+    if culprit.working_sets:
+        known["anonymous_working_set"], known["working_set"] = _working_set(culprit)
+        known["file_working_set"] = known["working_set"] - known["anonymous_working_set"]  # mostly its code
     return known
+
+
+def _working_set(culprit: SuspectTotals) -> tuple[float, float]:
+    """Its anonymous part, and all of it."""
+    sets = [one for one in culprit.working_sets if one.growing]
+    if not sets:
+        sets = list(culprit.working_sets)
+        return statistics.median(one.anonymous_bytes for one in sets), statistics.median(
+            one.total_bytes for one in sets
+        )
+    # A later reading is smaller if the culprit has given its memory back, as it does when it ends.
+    most = max(range(len(sets)), key=lambda at: (sets[at].anonymous_bytes, at))
+    peak = sets[most]
+    steps = [after.anonymous_bytes - before.anonymous_bytes for before, after in pairwise(sets[: most + 1])]
+    # One that has found new pages at each look is streaming through more than there was time to see.
+    unseen = min(_STREAM_STEPS * min(steps), culprit.resident_bytes - peak.total_bytes) if len(steps) > 1 else 0
+    return peak.anonymous_bytes + max(unseen, 0), peak.total_bytes + max(unseen, 0)
