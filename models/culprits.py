@@ -143,6 +143,8 @@ CULPRITS: dict[str, Callable[[], Step]] = {
     "sock-unix-relay": partial(relay, socket.AF_UNIX, KIB),
     "sock-tcp-relay": partial(relay, socket.AF_INET, KIB),
     "mem-stream": partial(stream, 12 * MIB, 24),
+    "mem-copy-small": partial(copy, 3 * MIB // 2),
+    "mem-stream-small": partial(stream, 4 * MIB, 8),
     "cpu-assorted": partial(assorted, 256 * KIB),
     "cpu-assorted-wide": partial(assorted, MIB),
 }

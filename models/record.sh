@@ -26,3 +26,5 @@ record paper-large 2400 --faults training --runs 2 --faults-per-run 27
 record others-small 900 "$@" --runs 1 --faults-per-run 46
 record others-large 2400 "$@" --runs 2 --faults-per-run 23
 record others-medium 1500 "$@" --runs 1 --faults-per-run 50
+record middling 1200 --runs 1 --faults-per-run 12 --program 'mem:python3 -I -S culprits.py mem-copy-small' \
+    --program 'mem:python3 -I -S culprits.py mem-stream-small' --program 'cpu:python3 -I -S culprits.py cpu-assorted'

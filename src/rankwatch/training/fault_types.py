@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from rankwatch.detect.diagnose.fault_type import CULPRIT_FEATURES, FEATURES, PRIVILEGED_FEATURES
+from rankwatch.detect.diagnose.fault_type import CULPRIT_FEATURES, FEATURES, PRIVILEGED_FEATURES, WORKING_SET_FEATURES
 from rankwatch.detect.forest import Forest
 from rankwatch.detect.model import Example
 from rankwatch.records.alert import Alert
@@ -21,7 +21,7 @@ from rankwatch.training.trees import export_trees
 _CROSSES = 6
 _LEAN_BYTES, _AMPLE_BYTES = 1 << 20, 4 << 20
 _WITNESSED = "witnessed"
-_MEMORY_FEATURES = ("resident_bytes", "anonymous_working_set", "working_set", "file_working_set")
+_MEMORY_FEATURES = ("resident_bytes", *WORKING_SET_FEATURES)
 _HIDDEN_IN_VIEWS = (
     (),
     PRIVILEGED_FEATURES,

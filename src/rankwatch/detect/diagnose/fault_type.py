@@ -9,7 +9,8 @@ from rankwatch.detect.state.jobs import Job
 
 CORE_FEATURES = ("core_system_share", "core_softirq_share")
 CULPRIT_FEATURES = ("system_share", "page_faults_a_second", "resident_bytes")
-PRIVILEGED_FEATURES = ("sockets", "anonymous_working_set", "working_set", "file_working_set")
+WORKING_SET_FEATURES = ("anonymous_working_set", "working_set", "file_working_set", "working_set_growth")
+PRIVILEGED_FEATURES = ("sockets", *WORKING_SET_FEATURES)
 FEATURES = CORE_FEATURES + CULPRIT_FEATURES + PRIVILEGED_FEATURES
 
 _STREAM_STEPS = 30
@@ -30,24 +31,20 @@ def features(job: Job, scans: Scans, culprit: SuspectTotals | None) -> dict[str,
     if culprit.latest.pid not in job.ranks:
         known["resident_bytes"] = culprit.resident_bytes
         known["sockets"] = math.nan if culprit.sockets is None else culprit.sockets
-    if culprit.working_sets:
-        known["anonymous_working_set"], known["working_set"] = _working_set(culprit)
-        known["file_working_set"] = known["working_set"] - known["anonymous_working_set"]  # mostly its code
-    return known
+    return known | (_working_set(culprit) if culprit.working_sets else {})
 
 
-def _working_set(culprit: SuspectTotals) -> tuple[float, float]:
-    """Its anonymous part, and all of it."""
-    sets = [one for one in culprit.working_sets if one.growing]
-    if not sets:
-        sets = list(culprit.working_sets)
-        return statistics.median(one.anonymous_bytes for one in sets), statistics.median(
-            one.total_bytes for one in sets
-        )
+def _working_set(culprit: SuspectTotals) -> dict[str, float]:
+    sets = [one for one in culprit.working_sets if one.growing] or list(culprit.working_sets)
     # A later reading is smaller if the culprit has given its memory back, as it does when it ends.
     most = max(range(len(sets)), key=lambda at: (sets[at].anonymous_bytes, at))
-    peak = sets[most]
     steps = [after.anonymous_bytes - before.anonymous_bytes for before, after in pairwise(sets[: most + 1])]
-    # One that has found new pages at each look is streaming through more than there was time to see.
-    unseen = min(_STREAM_STEPS * min(steps), culprit.resident_bytes - peak.total_bytes) if len(steps) > 1 else 0
-    return peak.anonymous_bytes + max(unseen, 0), peak.total_bytes + max(unseen, 0)
+    growth = max(min(steps), 0) if len(steps) > 1 else 0
+    if sets[most].growing:
+        # One that has found new pages at each look is streaming through more than there was time to see.
+        unseen = max(min(_STREAM_STEPS * growth, culprit.resident_bytes - sets[most].total_bytes), 0)
+        anonymous, total = float(sets[most].anonymous_bytes + unseen), float(sets[most].total_bytes + unseen)
+    else:
+        anonymous = statistics.median(one.anonymous_bytes for one in sets)
+        total = statistics.median(one.total_bytes for one in sets)
+    return dict(zip(WORKING_SET_FEATURES, (anonymous, total, total - anonymous, growth), strict=True))
