@@ -5,6 +5,7 @@ Rules only tell the known codes from one another, and a stranger can satisfy a s
 
 import math
 from collections.abc import Iterator, Sequence
+from statistics import median
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -19,10 +20,14 @@ _FREE_FACTOR = 2.0  # by which a share may leave its known range
 _RARE_A_RANK, _FIXED_A_RANK = 10, 20
 _LACKING_SHARE = 0.4
 _PLAIN_CODE_CALLS = 4  # many programs have the same four calls, so a code with no more must match in its counts too
+_OPENING_CALLS = frozenset(("MPI_Bcast", "MPI_Allreduce", "MPI_Barrier", *QUERIES))  # most codes begin with only these
+_SET_UP_CALLS = ("MPI_Bcast", *QUERIES)
+_SET_UP_COST = 0.7  # at most, so that one such change in another version does not reject it
+_SET_UP_A_RANK = 30  # more of these may come from the main loop
 
 
 class Doubt(NamedTuple):
-    kind: Literal["missing", "new", "count", "low", "high"]
+    kind: Literal["missing", "new", "count", "set-up", "low", "high"]
     subject: str
     cost: float
 
@@ -31,13 +36,15 @@ class Habits(Struct, frozen=True):
     always: tuple[str, ...]
     ever: tuple[str, ...]
     variants: int  # how many different sets of calls its runs have used
-    rare: dict[str, float]  # calls that every run makes, but only a few times; their least counts
+    rare: dict[str, float]  # calls that every run makes, but most runs seldom; their least counts
     fixed: dict[str, float]  # calls that every run makes the same few times
     ranges: dict[str, tuple[float, float]]  # of shares
+    set_up: dict[str, tuple[float, float | None]] = {}  # the least and most counts; None if the call has no most
 
     def __post_init__(self) -> None:
         """A model file may hold anything."""
         counts, bounds = [*self.rare.values(), *self.fixed.values()], [b for pair in self.ranges.values() for b in pair]
+        counts += [n for pair in self.set_up.values() for n in pair if n is not None]
         if (
             self.variants < 1
             or not self.ever
@@ -56,6 +63,7 @@ class Habits(Struct, frozen=True):
 
     def doubts(self, counts: Counts, whole: bool) -> Iterator[Doubt]:
         cost = 1 / (_LEAST_ALLOWANCE + _ALLOWANCE_A_CALL * max(len(self.ever) - _SIMPLE_CODE_CALLS, 0))
+        whole = whole or counts.keys() <= _OPENING_CALLS  # or any code that was killed at its start would pass
         completed = self.completed(counts, whole)
         for call in self.always:
             if call not in completed:
@@ -65,14 +73,17 @@ class Habits(Struct, frozen=True):
             if call not in self.ever and call not in QUERIES:
                 yield Doubt("new", short(call), cost)
         for call, fixed in self.fixed.items():
-            if not (fixed / _FREE_FACTOR if whole else min(fixed, 1)) <= counts.get(call, 0) <= fixed * _FREE_FACTOR:
-                yield Doubt("count", short(call), (_PLAIN_CODE_CALLS / len(self.ever)) ** 2)
+            if excess := _doublings(counts.get(call, 0), fixed if whole else min(fixed, _FREE_FACTOR), fixed):
+                yield Doubt("count", short(call), min(excess / 2, 1) * (_PLAIN_CODE_CALLS / len(self.ever)) ** 2)
+        for call, (least, most) in self.set_up.items():
+            if excess := _doublings(max(counts.get(call, 0), 0.5), least, most or math.inf):
+                yield Doubt("set-up", short(call), min(excess, _SET_UP_COST))
         noise = MINOR_SHARE + _RARE_A_RANK / steady_calls(counts)  # in a short run, start-up is a large share
         for name, share in (dict.fromkeys(self.ranges, 0.0) | shares(counts)).items():
             low, high = self.ranges.get(name, (0.0, 0.0))
-            factor = max((low + noise) / (share + noise), (share + noise) / (high + noise)) / _FREE_FACTOR
-            if factor > 1:
-                yield Doubt("low" if share < low else "high", name, math.log2(factor) * math.sqrt(cost))
+            if excess := _doublings(share + noise, low + noise, high + noise):
+                weight = 2 if share > high and len(self.ever) <= _PLAIN_CODE_CALLS else 1
+                yield Doubt("low" if share < low else "high", name, weight * excess * math.sqrt(cost))
 
     def completed(self, counts: Counts, whole: bool) -> Counts:
         """A killed job, or one node of a job, may lack a few calls that this code makes at its end or on one rank."""
@@ -83,20 +94,37 @@ class Habits(Struct, frozen=True):
 
 def learn_habits(runs: Sequence[Counts], longer_runs: Sequence[Counts]) -> Habits:
     used = [frozenset(run.keys() - QUERIES) for run in runs]
-    always, seen = sorted(frozenset.intersection(*used)), [shares(run) for run in (*runs, *longer_runs)]
+    always, ever = sorted(frozenset.intersection(*used)), sorted(frozenset.union(*used))
+    seen = [shares(run) for run in (*runs, *longer_runs)]
     columns = {name: [one.get(name, 0.0) for one in seen] for name in sorted({name for one in seen for name in one})}
     return Habits(
         always=tuple(always),
-        ever=tuple(sorted(frozenset.union(*used))),
+        ever=tuple(ever),
         variants=len(set(used)),
-        rare={call: min(run[call] for run in runs) for call in always if all(_is_rare(call, run) for run in runs)},
+        rare={call: min(_RARE_A_RANK, *(run[call] for run in runs)) for call in always if _is_rare(call, runs, len(ever))},
         fixed={call: runs[0][call] for call in always if _is_fixed(call, runs)},
         ranges={name: (min(column), max(column)) for name, column in columns.items()},
+        set_up={call: _set_up_range(call, runs) for call in _SET_UP_CALLS if all(call in run for run in runs)},
     )
 
 
-def _is_rare(call: str, run: Counts) -> bool:
-    return run[call] <= min(_RARE_A_RANK, 0.1 * steady_calls(run))
+def _doublings(value: float, low: float, high: float) -> float:
+    """How far a value lies outside a range, beyond what is free."""
+    return max(math.log2(max(low / value, value / high) / _FREE_FACTOR), 0.0) if value else math.inf
+
+
+def _is_rare(call: str, runs: Sequence[Counts], ever: int) -> bool:
+    """A code with many parts may leave a minor call until late, to write its results. A simple one has few to spare."""
+    if all(run[call] <= min(_RARE_A_RANK, 0.1 * steady_calls(run)) for run in runs):
+        return True
+    minor = call in STEADY and median(run[call] / steady_calls(run) for run in runs) < MINOR_SHARE
+    return minor and ever > _SIMPLE_CODE_CALLS
+
+
+def _set_up_range(call: str, runs: Sequence[Counts]) -> tuple[float, float | None]:
+    """Reading the input and building communicators take much the same calls at any size and length."""
+    least, most = min(run[call] for run in runs), max(run[call] for run in runs)
+    return min(least, _SET_UP_A_RANK), most if call in QUERIES and most <= _SET_UP_A_RANK else None
 
 
 def _is_fixed(call: str, runs: Sequence[Counts]) -> bool:

@@ -14,6 +14,7 @@ _DOUBTS = {
     "missing": "it never calls {}, and all of those do",
     "new": "it calls {}, and none of those does",
     "count": "it calls {} much more or less often than the fixed number of times that all of those do",
+    "set-up": "it calls {} much more or less often than those do to set themselves up",
     "low": "the share of {} is much lower than in any of those",
     "high": "the share of {} is much higher than in any of those",
 }

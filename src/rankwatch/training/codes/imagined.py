@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from rankwatch.fingerprint.calls import FAMILIES, PORTABLE, STEADY
 from rankwatch.fingerprint.features import Counts, steady_calls
 
-_LONGER, _NEIGHBOURS, _MIX = 100, 4, 2  # factors
+_LONGER, _SHORTER, _NEIGHBOURS, _MIX = 100, 20, 4, 2  # factors
 _START_UP_CALLS = (15, 300)  # a rank; either may be where start-up ends and the main loop begins
 _OPTIONAL_SHARE = 0.1
 _POINT_TO_POINT = frozenset(STEADY) - {*FAMILIES["collectives"]}
 
 
 def imagined_runs(counts: Counts, chance: random.Random) -> Iterator[Counts]:
-    for run in (counts, *longer_runs(counts)):
+    for run in (counts, *longer_runs(counts), _cut_short(counts, chance)):
         yield _with_other_options(_on_other_ranks(run, chance), chance)
 
 
@@ -23,6 +23,13 @@ def longer_runs(counts: Counts) -> Iterator[Counts]:
     for start_up in _START_UP_CALLS:
         least = min(start_up, most / 3)
         yield {call: count * (_LONGER if count > least else 1) for call, count in counts.items()}
+
+
+def _cut_short(counts: Counts, chance: random.Random) -> Counts:
+    """A run that is killed early has made all of start-up's calls, and few of the main loop's."""
+    least = min(_START_UP_CALLS[-1], max(counts.get(call, 0.0) for call in STEADY) / 3)
+    shorter = _SHORTER ** chance.uniform(0.5, 1)
+    return {call: max(count / shorter, 1.0) if count > least else count for call, count in counts.items()}
 
 
 def _on_other_ranks(counts: Counts, chance: random.Random) -> Counts:
