@@ -1,4 +1,4 @@
-"""The labelled IPM logs, and made-up profiles."""
+"""The labelled runs, and made-up profiles."""
 
 from functools import cache
 
@@ -14,7 +14,7 @@ MELT = CORPUS / "lammps" / "melt-4r-1.ipm.xml.gz"
 def examples():
     complaints = []
     runs = read_corpus(CORPUS, complaints.append)
-    assert (len(runs), complaints) == (392, [])
+    assert (len(runs), complaints) == (426, [])
     return runs
 
 

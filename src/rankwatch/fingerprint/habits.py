@@ -82,6 +82,7 @@ class Habits(Struct, frozen=True):
         for name, share in (dict.fromkeys(self.ranges, 0.0) | shares(counts)).items():
             low, high = self.ranges.get(name, (0.0, 0.0))
             if excess := _doublings(share + noise, low + noise, high + noise):
+                # Many programs differ from a plain code only in making more of one of its calls.
                 weight = 2 if share > high and len(self.ever) <= _PLAIN_CODE_CALLS else 1
                 yield Doubt("low" if share < low else "high", name, weight * excess * math.sqrt(cost))
 
@@ -110,7 +111,7 @@ def learn_habits(runs: Sequence[Counts], longer_runs: Sequence[Counts]) -> Habit
 
 def _doublings(value: float, low: float, high: float) -> float:
     """How far a value lies outside a range, beyond what is free."""
-    return max(math.log2(max(low / value, value / high) / _FREE_FACTOR), 0.0) if value else math.inf
+    return math.log2(max(low / value, value / high, _FREE_FACTOR) / _FREE_FACTOR) if value else math.inf
 
 
 def _is_rare(call: str, runs: Sequence[Counts], ever: int) -> bool:
