@@ -66,6 +66,24 @@ def test_a_call_made_at_the_very_end_is_missed_only_in_a_job_that_finished():
     assert MODEL.identify(killed, finished=True).score < MODEL.identify(killed, finished=False).score
 
 
+def test_a_large_code_that_was_killed_may_lack_the_calls_that_write_its_results():
+    calls = {"Allreduce": 1141, "Alltoall": 3905, "Barrier": 1732, "Bcast": 1088, "Comm_rank": 3134, "Comm_size": 3231}
+    assert MODEL.identify(profile(**calls), finished=False).code == "quantum_espresso"
+    assert MODEL.identify(profile(**calls), finished=True).code is None
+
+
+def test_lammps_killed_while_it_reads_its_input_is_not_taken_for_elk():
+    assert MODEL.identify(profile(Allreduce=24, Barrier=2, Bcast=149, Comm_rank=2, Comm_size=1), False).code is None
+
+
+def test_the_right_main_loop_after_the_wrong_set_up_is_a_stranger():
+    loop = {"Allreduce": 115, "Barrier": 5, "Irecv": 4060, "Reduce": 3, "Send": 4060, "Sendrecv": 156, "Wait": 4060}
+    assert MODEL.identify(profile(**loop, Bcast=64, Comm_rank=9, Comm_size=5)).code == "lammps"
+    stranger = profile(**loop, Bcast=2, Comm_rank=1, Comm_size=1)
+    assert MODEL.identify(stranger).code is None
+    assert any("to set themselves up" in line for line in explain_run(MODEL, stranger))
+
+
 @pytest.mark.parametrize("finished", [True, False])
 @pytest.mark.parametrize(
     "calls",

@@ -102,7 +102,9 @@ def learn_habits(runs: Sequence[Counts], longer_runs: Sequence[Counts]) -> Habit
         always=tuple(always),
         ever=tuple(ever),
         variants=len(set(used)),
-        rare={call: min(_RARE_A_RANK, *(run[call] for run in runs)) for call in always if _is_rare(call, runs, len(ever))},
+        rare={
+            call: min(_RARE_A_RANK, *(run[call] for run in runs)) for call in always if _is_rare(call, runs, len(ever))
+        },
         fixed={call: runs[0][call] for call in always if _is_fixed(call, runs)},
         ranges={name: (min(column), max(column)) for name, column in columns.items()},
         set_up={call: _set_up_range(call, runs) for call in _SET_UP_CALLS if all(call in run for run in runs)},
