@@ -9,7 +9,7 @@ from rankwatch.detect.state.jobs import Job
 
 CORE_FEATURES = ("core_system_share", "core_softirq_share")
 CULPRIT_FEATURES = ("system_share", "page_faults_a_second", "resident_bytes")
-WORKING_SET_FEATURES = ("anonymous_working_set", "working_set", "file_working_set", "working_set_growth")
+WORKING_SET_FEATURES = ("anonymous_working_set", "working_set", "file_working_set", "projected_working_set")
 PRIVILEGED_FEATURES = ("sockets", *WORKING_SET_FEATURES)
 FEATURES = CORE_FEATURES + CULPRIT_FEATURES + PRIVILEGED_FEATURES
 
@@ -39,12 +39,12 @@ def _working_set(culprit: SuspectTotals) -> dict[str, float]:
     # A later reading is smaller if the culprit has given its memory back, as it does when it ends.
     most = max(range(len(sets)), key=lambda at: (sets[at].anonymous_bytes, at))
     steps = [after.anonymous_bytes - before.anonymous_bytes for before, after in pairwise(sets[: most + 1])]
-    growth = max(min(steps), 0) if len(steps) > 1 else 0
+    # One that has found new pages at each look is streaming through more than there was time to see.
+    unseen = min(_STREAM_STEPS * min(steps), culprit.resident_bytes - sets[most].total_bytes) if steps[1:] else 0
+    projected = float(sets[most].anonymous_bytes + max(unseen, 0))
     if sets[most].growing:
-        # One that has found new pages at each look is streaming through more than there was time to see.
-        unseen = max(min(_STREAM_STEPS * growth, culprit.resident_bytes - sets[most].total_bytes), 0)
-        anonymous, total = float(sets[most].anonymous_bytes + unseen), float(sets[most].total_bytes + unseen)
+        anonymous, total = projected, projected + sets[most].total_bytes - sets[most].anonymous_bytes
     else:
         anonymous = statistics.median(one.anonymous_bytes for one in sets)
         total = statistics.median(one.total_bytes for one in sets)
-    return dict(zip(WORKING_SET_FEATURES, (anonymous, total, total - anonymous, growth), strict=True))
+    return dict(zip(WORKING_SET_FEATURES, (anonymous, total, total - anonymous, projected), strict=True))
