@@ -16,6 +16,7 @@ programs)
     seq 1 30000000 >numbers.txt
     echo 'scale = 30000; 4 * a(1)' >pi.bc
     echo 'while 1 { incr n }' >count.tcl
+    echo '$h{rand()} = 1 while 1' >hash.pl
     rankwatch campaign --runs 1 --faults-per-run 28 --gap 1 \
         --program 'cpu:bc -lq pi.bc' \
         --program 'cpu:gawk "BEGIN { while (1) x += sqrt(x + 1) }"' \
@@ -27,12 +28,12 @@ programs)
         --program 'mem:bzip2 -9 -c numbers.txt' \
         --program 'mem:sort -R --parallel=1 -S 1G numbers.txt' \
         --program 'mem:jq -s add numbers.txt' \
-        --program 'mem:perl -e "\$h{rand()} = 1 while 1"' \
+        --program 'mem:perl hash.pl' \
         --program 'sock:sh -c "iperf3 -s -B 127.0.0.1 -p 25201 & until iperf3 -c 127.0.0.1 -p 25201; do :; done"' \
-        --program 'sock:sh -c "socat -u UNIX-LISTEN:s,unlink-early /dev/null & socat -u /dev/zero UNIX:s,retry=99,interval=0.01"' \
+        --program 'sock:sh -c "socat -u UNIX-LISTEN:s,unlink-early OPEN:/dev/null & socat -u OPEN:/dev/zero UNIX-CONNECT:s,retry=99,interval=0.01"' \
         --program 'sock:sh -c "nc -dl 127.0.0.1 25202 >/dev/null & until nc 127.0.0.1 25202 </dev/zero; do :; done"' \
         "$@"
-    rm -f numbers.txt pi.bc count.tcl s
+    rm -f numbers.txt pi.bc count.tcl hash.pl s
     ;;
 *) echo "accuracy.sh: PART is training, known, unknown, thread, programs or clean" >&2 && exit 2 ;;
 esac
