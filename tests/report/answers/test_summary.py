@@ -150,3 +150,9 @@ def test_a_summary_of_format_1_opens_whole():
     summary = read_summary(FIXTURES / "summary-1.json")
     assert (summary.program, summary.ranks, len(summary.timeline.rows)) == ("empty_subdomain", 2, 2)
     assert summary.efficiency.load_balance == pytest.approx(0.525, abs=0.02)
+
+
+def test_a_fault_is_named_even_if_the_other_run_was_as_slow_by_chance():
+    calm, hit = summary_of(job(0, 0).run(10)), summary_of(robbed(job(0, 0).run(4), [0], 3).run(3))
+    assert [compare(*pair).change for pair in ((calm, hit), (hit, calm), (hit, hit))] == ["fault", "fault", "none"]
+    assert "But in A, the job lost time to hog" in compare(hit, calm).verdict

@@ -19,6 +19,7 @@ SAME_RATIO = 1.1  # two like runs can differ by as much
 
 _MAIN_PART = 0.4  # of the difference that a cause must explain
 _MORE_RATIO = 1.1
+_NOTABLE_DELAY = 0.05  # of a run; a fault that cost as much is named even if noise hides it
 _LISTED = 5
 _PARTS = {"useful": "useful work", "imbalance": "waiting on imbalance", "communication": "communication"}
 
@@ -47,6 +48,9 @@ def compare(first: JobSummary, second: JobSummary) -> Comparison:
     if max(ratio, 1 / ratio) < SAME_RATIO:
         change: Change = "none"
         verdict = f"Nothing differs beyond the usual noise: B took {times}."
+        for name, hit, other in (("A", first, second), ("B", second, first)):
+            if found := _added_fault(other, hit, _NOTABLE_DELAY * hit.run_seconds):
+                change, verdict = found[0], f"The times are within the usual noise, {times}. But in {name}, {found[1]}."
     else:
         change, why = _cause(first, second) if apart > 0 else _cause(second, first)
         how = f"{ratio:.2f} times as long as A" if apart > 0 else f"{1 - ratio:.0%} less time than A"
@@ -94,7 +98,8 @@ def _by_host(summary: JobSummary) -> dict[str, float]:
 def _greatest(first: dict[str, float], second: dict[str, float], shared: bool = False) -> list[Difference]:
     names = first.keys() & second.keys() if shared else first.keys() | second.keys()
     rows = (Difference(name, round(first.get(name, 0.0), 3), round(second.get(name, 0.0), 3)) for name in sorted(names))
-    return sorted(rows, key=lambda row: -abs(row.second - row.first))[:_LISTED]
+    shown = (row for row in rows if max(row.first, row.second) >= 0.005)
+    return sorted(shown, key=lambda row: -abs(row.second - row.first))[:_LISTED]
 
 
 def _cause(quick: JobSummary, slow: JobSummary) -> tuple[Change, str]:
@@ -103,11 +108,8 @@ def _cause(quick: JobSummary, slow: JobSummary) -> tuple[Change, str]:
     grown = {name: _seconds(slow, name) - _seconds(quick, name) for name in _PARTS}
     if slow.ranks != quick.ranks:
         return "ranks", f"the job had {slow.ranks:,} ranks, not {quick.ranks:,}"
-    costs = {change: (seconds, words) for change, seconds, words in _faults(slow)}
-    before = {change: seconds for change, seconds, _ in _faults(quick)}
-    worst = max(costs, key=lambda change: costs[change][0] - before.get(change, 0.0), default=None)
-    if worst and costs[worst][0] - before.get(worst, 0.0) >= _MAIN_PART * apart:
-        return worst, costs[worst][1]
+    if found := _added_fault(quick, slow, _MAIN_PART * apart):
+        return found
     cores = [sum(node.cores for node in one.nodes) for one in (quick, slow)]
     if cores[1] < cores[0]:
         return "binding", f"the ranks were bound otherwise: they shared {cores[1]:,} of the {cores[0]:,} cores"
@@ -130,6 +132,13 @@ def _cause(quick: JobSummary, slow: JobSummary) -> tuple[Change, str]:
     if grown["imbalance"] > 2 * max(grown["useful"], 0):
         return "imbalance", f"the work was shared less evenly{known}"
     return "more_work", f"the work was greater{known}"
+
+
+def _added_fault(usual: JobSummary, hit: JobSummary, least_seconds: float) -> tuple[Change, str] | None:
+    """The kind whose delay has grown most, if by this much."""
+    before = {change: seconds for change, seconds, _ in _faults(usual)}
+    added = [(seconds - before.get(change, 0.0), change, words) for change, seconds, words in _faults(hit)]
+    return max(added)[1:] if added and max(added)[0] >= least_seconds else None
 
 
 def _faults(summary: JobSummary) -> Iterator[tuple[Change, float, str]]:
