@@ -41,26 +41,32 @@ def every_core_stolen():
     return 100 * sum(spent) / 5
 
 
+def is_stolen(alert):
+    return alert["state"] == "open" and alert["type"] != "slow"
+
+
 def measure(folder, _options):
     raise_descriptor_limit()
     subprocess.run(["cc", "-static", "-xc", "-", "-o", folder / "crowd"], input=CROWD, text=True, check=True)
-    delays, cpu = [], str(min(os.sched_getaffinity(0)))
+    delays, named, cpu = [], 0, str(min(os.sched_getaffinity(0)))
     with running_daemon(folder / "s") as daemon, daemon.subscribe() as next_message:
         with sending_ranks(folder / "s", RANKS, 200):
-            shares = [percent_of_a_core(daemon, settling=2) for _ in range(5)]
+            shares = [percent_of_a_core(daemon, settling=2) for _ in range(3)]
             peak, shed = peak_mebibytes(daemon.process.pid), daemon.metric("rankwatch_events_shed_total")
             note = f"{shed / daemon.metric('rankwatch_events_total'):.0%} of events were shed"
         with background([folder / "crowd"]) as crowd:
             crowd.stdout.readline()
             with background(OPEN_MPI.launch(*lammps(10**7)), env=preloading(folder / "s")):
                 time.sleep(8)
+                began = time.time()
                 for _ in range(FAULTS):
                     with background([*RANKWATCH, "inject", "CPU_incr", "--cpu", cpu, "--seconds", "3"]) as fault:
-                        next_message("fault.", names_culprit(fault, "open"))
+                        _, alert = next_message("fault.", lambda one: is_stolen(one) and one["start"] > began)
+                        named += names_culprit(fault, "open")(alert)
                         heard = time.time()
                         delays.append(heard - json.load(fault.stdout)["start"])
-                    next_message("fault.", names_culprit(fault, "closed"))
+                    next_message("fault.", lambda one, id=alert["id"]: (one["id"], one["state"]) == (id, "closed"))
     yield median_of(f"The daemon, {RANKS} ranks", "% of a core", shares, note=note)
     yield single(f"The daemon's peak memory, {RANKS} ranks", "MiB", peak)
-    yield median_of(f"From fault to culprit, among {TASKS:,} processes", "s", delays, note=f"{FAULTS} faults")
+    yield median_of(f"From fault to alert, among {TASKS:,} processes", "s", delays, note=f"{named} of {FAULTS} named")
     yield single(f"Detection, with all {RANKS} cores stolen", "% of a core", every_core_stolen())

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rankwatch.detect.diagnose.culprit import IndexedScan
 from rankwatch.detect.diagnose.diagnosis import Diagnosis
 from rankwatch.records.finding import CoreLoss, Finding, Victim
 from rankwatch.records.inputs import CoreTime, Scan, WorkingSet
@@ -15,7 +16,8 @@ def job():
 
 
 def scan(second, *suspects, throttled=()):
-    return Scan(second * 10**9, (second + 1) * 10**9, [CoreTime(0, 0.7, 0.2, 0.1, 0)], [*suspects], [*throttled])
+    cores = [CoreTime(0, 0.7, 0.2, 0.1, 0)]
+    return IndexedScan(Scan(second * 10**9, (second + 1) * 10**9, cores, [*suspects], [*throttled]))
 
 
 def taken(seconds, asleep=0.0):
@@ -90,7 +92,7 @@ def test_a_process_of_the_same_job_of_the_scheduler_is_the_jobs_own(uid, jobs, c
 
 def test_culprits_that_are_too_many_to_list_still_explain_the_loss():
     listed = [suspect(900 + number, 0, 0.02 - number / 1000) for number in range(6)]
-    scans = [Scan(0, 10**9, [CoreTime(0, 1, 0, 0, 0, unlisted=0.4)], listed)]
+    scans = [IndexedScan(Scan(0, 10**9, [CoreTime(0, 1, 0, 0, 0, unlisted=0.4)], listed))]
     (finding,) = Diagnosis(job(), scans, True).diagnose([taken(1)], None, 1)
     assert (finding.cause, finding.culprit.pid, diagnosed(*listed).cause) == ("external", 900, "unknown")
 
@@ -109,3 +111,10 @@ def test_a_working_set_that_is_measured_from_one_start_counts_as_far_as_it_would
     start = suspect(900, 0, 0.2, working_set=WorkingSet(5000, 5000))
     sets = [suspect(900, 0, 0.2, working_set=WorkingSet(size, size, growing=True)) for size in sizes]
     assert diagnosed(start, *sets).culprit_features["working_set"] == counted
+
+
+def test_an_alert_waits_longer_for_the_first_scan_than_for_a_culprit():
+    def tentative(scans, seconds):
+        return Diagnosis(job(), scans, True).diagnose([taken(seconds)], None, seconds)[0].tentative
+
+    assert [tentative([scan(0)], 1), tentative([], 1), tentative([], 2)] == [False, True, False]

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from rankwatch.boundary import Boundary, Cap, Part
 from rankwatch.detect import finders
 from rankwatch.detect.alerting.alerts import JobAlerts
+from rankwatch.detect.diagnose.culprit import IndexedScan
 from rankwatch.detect.diagnose.diagnosis import Diagnosis
 from rankwatch.detect.finder import NOTHING, Finder, NodeView
 from rankwatch.detect.model import Model
@@ -107,7 +108,7 @@ class Engine:
         self._finders = {finder.__name__: finder(self._node) for finder in all_finders()}
         self._summaries: Summaries | None = None
         self._stages: dict[Job, _Stages] = {}
-        self._scans: deque[Scan] = deque(maxlen=32)
+        self._scans: deque[IndexedScan] = deque(maxlen=32)
         self._callers: tuple[int, list[tuple[int, int]]] = (0, [])
         self._unread_scores = np.zeros(MAX_BATCH_BYTES // SCORE.itemsize, SCORE)
         self._events_this_tick = 0
@@ -136,7 +137,7 @@ class Engine:
                     self.signals.take_tick(record, node.tick_before, node.settings)
                 return self._step()
             case Scan():
-                self._scans.append(record)
+                self._scans.append(IndexedScan(record))
             case Positions(ranks):
                 node.positions = {**node.positions, **{position.pid: position for position in ranks}}
                 for position in ranks:

@@ -75,4 +75,5 @@ class Scanner(Sensor):
                     self._boundary.reach(Cap.SUSPECTS)
             looks, seen = looks + 1 if cpus <= seen else 0, seen | cpus
             pause = _LOOK_SECONDS if looks < _LASTING_AFTER_LOOKS else _LASTING_LOOK_SECONDS
-            pause = max(pause, _REST_A_SECOND_USED * (time.thread_time() - used))
+            if scan:  # until then the culprit is not known
+                pause = max(pause, _REST_A_SECOND_USED * (time.thread_time() - used))

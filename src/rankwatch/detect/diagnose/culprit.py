@@ -52,6 +52,19 @@ class Attribution:
     blind: bool = False  # /proc may have hidden one
 
 
+class IndexedScan:
+    """A scan by CPU and by process, since on a large node hundreds of findings each want their own part of it."""
+
+    def __init__(self, scan: Scan) -> None:
+        self.scan = scan
+        self.cores = {core.cpu: core for core in scan.cores}
+        self.on_cpu: dict[int, list[Suspect]] = {}
+        self.jobs = {suspect.pid: suspect.jobs for suspect in scan.suspects if suspect.jobs}
+        self.throttled = dict(scan.throttled)
+        for suspect in scan.suspects:
+            self.on_cpu.setdefault(suspect.cpu, []).append(suspect)
+
+
 class Scans:
     """The scans of one thread's cores during one finding."""
 
@@ -64,22 +77,26 @@ class Scans:
         self._scanned = self._unused = self._throttled = self._unlisted = 0.0
         self._blind = False
 
-    def add(self, scan: Scan, cpus: Set[int]) -> None:
-        if any(core.cpu in cpus for core in scan.cores):
+    @property
+    def any_came(self) -> bool:
+        return self._scanned > 0
+
+    def add(self, indexed: IndexedScan, cpus: Set[int]) -> None:
+        scan, cores = indexed.scan, [indexed.cores[cpu] for cpu in sorted(cpus) if cpu in indexed.cores]
+        if cores:
             self._scanned += (scan.end_ns - scan.start_ns) * 1e-9
-        for core in scan.cores:
-            if core.cpu in cpus:
-                self.accounted += core.user + core.system + core.softirq + core.unused
-                self.system += core.system
-                self.softirq += core.softirq
-                self._unused += core.unused
-                self._unlisted += core.unlisted
+        for core in cores:
+            self.accounted += core.user + core.system + core.softirq + core.unused
+            self.system += core.system
+            self.softirq += core.softirq
+            self._unused += core.unused
+            self._unlisted += core.unlisted
         self._blind = scan.blind
-        self._throttled += sum(seconds for pid, seconds in scan.throttled if pid == self._pid)
-        for suspect in scan.suspects:
-            if suspect.pid == self._pid and len(self._job.other_ids) < _MAX_JOB_IDS:
-                self._job.other_ids.update(suspect.jobs)
-            if suspect.cpu in cpus and suspect.tid != self._tid:
+        self._throttled += indexed.throttled.get(self._pid, 0.0)
+        if len(self._job.other_ids) < _MAX_JOB_IDS:
+            self._job.other_ids.update(indexed.jobs.get(self._pid, ()))
+        for suspect in (one for cpu in sorted(cpus) for one in indexed.on_cpu.get(cpu, ())):
+            if suspect.tid != self._tid:
                 self._suspects.setdefault(suspect.tid, SuspectTotals(suspect)).add(suspect)
         if len(self._suspects) > _MAX_SUSPECTS:
             outside_first = sorted(self._busiest_first(), key=lambda one: self._job.owns(one.latest))

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
-from rankwatch.detect.diagnose.culprit import Scans
+from rankwatch.detect.diagnose.culprit import IndexedScan, Scans
 from rankwatch.detect.diagnose.fault_type import features
 from rankwatch.detect.diagnose.slow_reason import with_hardware
 from rankwatch.detect.state.jobs import Job
 from rankwatch.records.finding import CoreLoss, Finding
-from rankwatch.records.inputs import Hardware, Scan
+from rankwatch.records.inputs import Hardware
 from rankwatch.records.kinds import Cause, Kind
 
 _WAIT_FOR_CULPRIT_SECONDS = 0.7
+_WAIT_FOR_SCAN_SECONDS = 2.0  # among tens of thousands of processes, the first takes a second
 _BLIND = (
     "The culprit cannot be seen, because /proc hides other users' processes here (hidepid); "
     "a daemon that the site runs can name it."
@@ -28,7 +29,7 @@ class _Search:
 class Diagnosis:
     """Of one job."""
 
-    def __init__(self, job: Job, recent_scans: Iterable[Scan], scanning: bool) -> None:
+    def __init__(self, job: Job, recent_scans: Iterable[IndexedScan], scanning: bool) -> None:
         self._job = job
         self._recent_scans = recent_scans
         self._scanning = scanning
@@ -56,10 +57,10 @@ class Diagnosis:
             (victim,) = finding.victims
             self._searches[finding.key] = _Search(Scans(self._job, victim.pid, victim.tid), int(finding.start * 1e9))
         search = self._searches[finding.key]
-        for scan in self._recent_scans:
-            if scan.end_ns > search.scanned_until_ns and scan.start_ns < finding.end * 1e9:
-                search.scans.add(scan, cpus)
-                search.scanned_until_ns = scan.end_ns
+        for one in self._recent_scans:
+            if one.scan.end_ns > search.scanned_until_ns and one.scan.start_ns < finding.end * 1e9:
+                search.scans.add(one, cpus)
+                search.scanned_until_ns = one.scan.end_ns
         return search.scans
 
     def _search(self, finding: Finding, loss: CoreLoss, now: float) -> Finding:
@@ -72,7 +73,7 @@ class Diagnosis:
             finding.ended
             or not self._scanning
             or (found.culprit and found.culprit.measured)
-            or now - finding.start >= _WAIT_FOR_CULPRIT_SECONDS
+            or now - finding.start >= (_WAIT_FOR_CULPRIT_SECONDS if scans.any_came else _WAIT_FOR_SCAN_SECONDS)
         )
         return replace(
             finding,
