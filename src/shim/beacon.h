@@ -24,3 +24,10 @@ static inline uint64_t beacon_position(uint64_t offset, enum call call, uint16_t
 {
     return offset << 24 | (uint64_t)call << 8 | module << 1;
 }
+
+/* Any thread may set a flag, and a lost one would let a hang seem proven. The test spares a locked write. */
+static inline void traffic_mark(uint32_t flag)
+{
+    if (!(__atomic_load_n(&traffic->flags, __ATOMIC_RELAXED) & flag))
+        __atomic_fetch_or(&traffic->flags, flag, __ATOMIC_RELAXED);
+}

@@ -66,7 +66,7 @@ void communicator_add(const struct library *mpi, word handle, const struct commu
             return;
         }
     }
-    traffic->flags |= UNCOUNTED; /* other members may have room for it, and count what this one does not */
+    traffic_mark(UNCOUNTED); /* other members may have room for it, and count what this one does not */
 }
 
 struct channel *channel_of_peer(int peer)
@@ -79,7 +79,7 @@ struct channel *channel_of_peer(int peer)
         if (channel->peer_plus_1 == (uint32_t)peer + 1)
             return channel;
     }
-    traffic->flags |= UNCOUNTED;
+    traffic_mark(UNCOUNTED);
     return NULL;
 }
 
@@ -90,8 +90,8 @@ struct channel *channel_search(const struct library *mpi, const struct communica
     static int translations;
     if (communicator->id == 1)
         return (uint32_t)rank < communicator->size ? channel_of_peer(rank) : NULL;
-    if (translations == MAX_TRANSLATIONS || traffic->flags & UNCOUNTED) {
-        traffic->flags |= UNCOUNTED;
+    if (translations == MAX_TRANSLATIONS || __atomic_load_n(&traffic->flags, __ATOMIC_RELAXED) & UNCOUNTED) {
+        traffic_mark(UNCOUNTED);
         return NULL;
     }
     translations++;

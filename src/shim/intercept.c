@@ -86,11 +86,11 @@ ALWAYS_INLINE struct outcome record(struct recorder *recorder, const struct bind
         operations_enter(binding->mpi, signature, arguments);
     struct outcome outcome = attempt(binding, arguments);
     if (UNLIKELY(outer.frame != arguments)) { /* a user-level thread has switched stacks inside the call */
-        traffic->flags |= THREADED;
+        traffic_mark(THREADED);
         return outcome;
     }
     if (UNLIKELY(!outcome.succeeded))
-        traffic->flags |= UNCOUNTED;
+        traffic_mark(UNCOUNTED);
     else if (signature->makes && recorder->keeps_traffic)
         operations_leave(binding->mpi, signature, arguments);
     if (UNLIKELY(!outcome.succeeded))
@@ -189,7 +189,7 @@ static __attribute__((noinline)) word intercept_slowly(word *arguments, const vo
         return forward(binding, arguments);
     if (is_nested(binding, arguments)) {
         if (binding->signature.message_comm >= 0 && call != outer.binding->signature.call)
-            traffic->flags |= UNCOUNTED;
+            traffic_mark(UNCOUNTED);
         return forward(binding, arguments);
     }
 

@@ -101,7 +101,7 @@ static void take_requests(const struct library *mpi, const struct signature *sig
             if (request_row(handle)->handle == handle)
                 post(request_row(handle)->operation);
             else
-                traffic->flags |= UNCOUNTED;
+                traffic_mark(UNCOUNTED);
         }
         return;
     }
@@ -133,7 +133,7 @@ void operations_enter(const struct library *mpi, const struct signature *signatu
     } else {
         first = unknown;
         if (signature->call == CALL_Cancel)
-            traffic->flags |= UNCOUNTED;
+            traffic_mark(UNCOUNTED);
         if (signature->roles[0] == 'x' && arguments[0])
             communicator_forget(handle_behind(mpi, signature->form, arguments[0]));
     }

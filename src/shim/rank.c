@@ -50,7 +50,7 @@ static void take_free_slot(void)
 
 void rank_add_thread(void)
 {
-    traffic->flags |= THREADED;
+    traffic_mark(THREADED);
     if (threads_with_slots == SHARED_SLOT || !lock_if_watched())
         return;
     take_free_slot();

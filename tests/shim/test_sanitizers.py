@@ -14,6 +14,7 @@ from rigs.service import ROOT
 SANITIZERS = {"address": "libasan.so", "undefined": "libubsan.so", "thread": "libtsan.so"}
 SETTINGS = {"UCX_MEM_EVENTS": "no"}  # UCX's hooks crash any program under ThreadSanitizer
 OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0", "UBSAN_OPTIONS": "print_stacktrace=1", "TSAN_OPTIONS": "exitcode=0"}
+IN_OPEN_MPI = "interceptor_via_fun:orte_rml_oob_send_buffer_nb\n"  # its launcher reads freed memory at an abort
 
 
 def findings(folder, sanitizer):
@@ -31,6 +32,8 @@ def test_a_sanitizer_finds_nothing(sanitizer, tmp_path):
     build["compile_c"](sorted((ROOT / "src/shim").glob("*.c")), shim, flags)
     runtime = subprocess.check_output(["cc", f"-print-file-name={SANITIZERS[sanitizer]}"], text=True).strip()
     options = {name: f"{value}:log_path={tmp_path}/report" for name, value in OPTIONS.items()}
+    (tmp_path / "known").write_text(IN_OPEN_MPI)
+    options["ASAN_OPTIONS"] += f":suppressions={tmp_path}/known"
     environment = os.environ | SETTINGS | options | {"PRELOAD_UNDER_TEST": f"{runtime}:{shim}"}
     tests = Path(__file__).parent
     flags = ["-q", "--tb=short", "--basetemp", tmp_path / "inner", "--ignore", tests / "test_call_table.py"]
