@@ -57,7 +57,7 @@ def node(work, tmp_path, monkeypatch):
 
 
 def kernels_compiled_on(node):
-    return node.output("find", "/tmp", "/var/lib", "/root", "-path", "*/numba/*")
+    return node.output("find", "/tmp", "/var/lib", "/root", "-path", "*/numba/rankwatch-*")
 
 
 def test_the_wheels_install_without_a_compiler_and_run_the_demo(work, node):
