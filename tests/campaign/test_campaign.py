@@ -1,5 +1,7 @@
 from collections import Counter
 
+import pytest
+
 from rankwatch.campaign.injection import Fault
 from rankwatch.campaign.recording import Campaign
 from rankwatch.launch.toolchain import SOLVER_SOURCE
@@ -35,6 +37,7 @@ def test_a_campaign_records_the_truth_and_redoes_only_what_was_interrupted(tmp_p
     assert rankwatch(*command, "false").returncode == 0
 
 
+@pytest.mark.long
 def test_array_tasks_share_the_runs_and_faults_can_be_threads_inside_a_rank(tmp_path, mpi):
     solver = mpi.build(SOLVER_SOURCE, tmp_path / "solver", "-lm")
     array = {f"SLURM_ARRAY_TASK_{key}": value for key, value in {"ID": 14, "MIN": 10, "STEP": 2, "COUNT": 4}.items()}

@@ -30,6 +30,7 @@ def hang_in(container, mpi, tmp_path, **variables):
     assert (alert["ranks"], alert["evidence"]["reason"]) == ([0, 1], "cycle")
 
 
+@pytest.mark.long
 def test_ranks_with_pids_and_ipc_of_their_own_are_one_job_whose_hang_is_explained(mpi, tmp_path):
     hang_in(["unshare", "--pid", "--ipc", "--fork", "--kill-child", "--mount-proc"], mpi, tmp_path)
 

@@ -189,6 +189,7 @@ def test_after_many_short_jobs_memory_descriptors_and_series_are_back_at_their_b
         wait_until(lambda: len(stored(tmp_path)) == 500 + jobs)
 
 
+@pytest.mark.long
 def test_a_step_of_the_clock_and_a_suspended_job_raise_no_alert(habits, socket_path, tmp_path):
     library, clock = tmp_path / "clock.so", tmp_path / "clock"
     source = Path(__file__).with_name("programs") / "stepped_clock.c"

@@ -22,9 +22,8 @@ def wheel(_folder, scratch):
     return built
 
 
-@pytest.mark.parametrize(
-    "source", [wheel, pytest.param(lambda folder, _: f"git+file://{folder}", marks=pytest.mark.long, id="git")]
-)
+@pytest.mark.parametrize("source", [wheel, pytest.param(lambda folder, _: f"git+file://{folder}", id="git")])
+@pytest.mark.long
 def test_an_installed_copy_runs_the_demo(source, tmp_path):
     site = tmp_path / "site with space"
     install = ["install", "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--target", site]

@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 
+import pytest
+
 from rigs.corpus import CORPUS, MELT
 from rigs.mpi import OPEN_MPI
 from rigs.service import FIXTURES, ROOT, preloading, rankwatch, running_daemon, wait_until
@@ -44,6 +46,7 @@ def test_a_killed_job_is_named_and_flagged(socket_path, tmp_path):
         assert daemon.metric("rankwatch_job_flag_info", account="bio", code="lammps", flag="unapproved") == 1
 
 
+@pytest.mark.long
 def test_logs_in_a_folder_are_taken_once_and_whole_across_restarts(socket_path, tmp_path):
     (logs := tmp_path / "logs").mkdir()
     (tmp_path / "c").write_text(f'ipm_folder = "{logs}"\nstate = "{tmp_path}"')

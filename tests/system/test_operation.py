@@ -6,6 +6,8 @@ import shutil
 import signal
 import socket
 
+import pytest
+
 from rankwatch.store.models import FAULT_MODELS, load_model
 from rigs.jobs import background, fault_on, names_culprit, two_jobs
 from rigs.mpi import job_environment
@@ -100,6 +102,7 @@ def test_doctor_follows_a_real_job_through_the_chain_and_names_what_is_broken(so
         assert (code, {links[link][0] for link in ("mpi", "subscribers", "history", "culprits")}) == (0, {"ok"})
 
 
+@pytest.mark.long
 def test_sampled_traces_train_a_model_that_the_daemon_then_uses(habits, socket_path, tmp_path):
     model, traces = tmp_path / "site.rwm", tmp_path / "traces"
     traces.mkdir()

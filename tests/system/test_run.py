@@ -113,6 +113,7 @@ def relay_is_ready(pid):
     return int(caught, 16) >> (signal.SIGUSR2 - 1) & 1
 
 
+@pytest.mark.long
 def test_a_job_runs_where_the_kernels_cannot_be_cached():
     nowhere = job_environment(NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="/proc/nowhere")
     assert rankwatch("run", "--", "echo", "ran", env=nowhere).stdout == "ran\n"

@@ -5,6 +5,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from rankwatch.store.speeds import SPEEDS_NAME, read_speeds
 from rigs.jobs import background
 from rigs.mpi import OPEN_MPI, job_environment
@@ -13,6 +15,7 @@ from rigs.service import json_lines, preloading, rankwatch, running_daemon, wait
 PROGRAMS = Path(__file__).parent / "programs"
 
 
+@pytest.mark.long
 def test_counted_instructions_and_cycles_tell_a_slow_clock_from_more_work(tmp_path):
     fake = PROGRAMS.parents[1] / "shim/programs/fake_papi.c"
     subprocess.run(["cc", "-shared", "-fPIC", fake, "-o", tmp_path / "libpapi.so"], check=True)
@@ -30,6 +33,7 @@ def test_counted_instructions_and_cycles_tell_a_slow_clock_from_more_work(tmp_pa
     ]
 
 
+@pytest.mark.long
 def test_a_daemon_remembers_how_fast_its_node_was_and_holds_the_next_job_to_it(habits, socket_path, tmp_path):
     job = OPEN_MPI.launch(habits, "none", 200)
     with running_daemon(socket_path, "--state", tmp_path) as daemon, daemon.subscribe() as next_message:

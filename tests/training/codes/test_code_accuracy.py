@@ -9,13 +9,21 @@ from rankwatch.training.codes.folds import folds
 from rigs.corpus import examples, profile
 
 
-@pytest.mark.parametrize(("split", "least_right"), [("random", 0.99), ("input", 0.97), ("ranks", 0.97)])
+@pytest.mark.parametrize(
+    ("split", "least_right"),
+    [
+        pytest.param("random", 0.99, marks=pytest.mark.long),
+        ("input", 0.97),
+        pytest.param("ranks", 0.97, marks=pytest.mark.long),
+    ],
+)
 def test_known_codes_are_named(split, least_right):
     totals = evaluate_codes(examples(), split, "scale-free").methods["model"]
     assert totals.right.count >= least_right * totals.right.of > 300
     assert totals.wrong_name.count <= 0.01 * totals.right.of
 
 
+@pytest.mark.long
 def test_a_code_that_was_left_out_is_unclassified():
     totals = evaluate_codes(examples(), "code", "scale-free").methods["model"]
     assert totals.unclassified.count >= 0.95 * totals.unclassified.of > 300
