@@ -182,7 +182,6 @@ def counted(scene, seconds, pace, instructions, cycles):
     ],
     ids=["fewer cycles a second", "more instructions", "more instructions and no probes"],
 )
-@pytest.mark.long
 def test_counted_instructions_and_cycles_tell_a_slow_clock_from_more_work(instructions, cycles, core, verdict):
     scene = node(core and FakeCore(), core)
     scene.ranks[1].counter_names = ("PAPI_TOT_INS", "PAPI_TOT_CYC")
