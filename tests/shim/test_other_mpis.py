@@ -145,6 +145,7 @@ CASES = {
         f"{EMULATED} and {NO_LARGE_COUNTS}",
         f"{CROSS} -lmpi",
         launcher="openmpi-5.0.11",
+        settings={"PMIX_MCA_gds": "hash"},  # its shared memory needs addresses that the emulator cannot give
     ),
     "aarch64-mpich": Case("mpich-5.0.2-aarch64", "mpich", MPICH_5, EMULATED, f"{CROSS} -lmpi", launcher="mpich-5.0.2"),
 }

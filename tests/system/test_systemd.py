@@ -171,7 +171,7 @@ def test_the_watchdog_replaces_a_daemon_that_is_stuck(node):
 
 
 @pytest.mark.long
-def test_the_refresh_service_installs_both_models(node):
+def test_the_refresh_service_installs_both_models(node, tmp_path):
     shared = node.root / "shared/rankwatch"
     for name, run in (("a", ROOT / "models/runs/lammps/lammps-faulty-000"), ("b", FIXTURES / "run-1")):
         shutil.copytree(run, shared / "campaigns" / name)
@@ -180,9 +180,8 @@ def test_the_refresh_service_installs_both_models(node):
         ours = profile(Ssend=6 * steps, Recv=6 * steps, Allgather=steps, Scatter=1)
         write(shared / f"logs/ours/{steps}.json", msgspec.json.encode(ours).decode())
     node.output("install", "-d", "-o", "rankwatch", "/shared/rankwatch/models")
-    CODE_MODELS.save(
-        shared / "models/codes.rwm", fit_codes([run for run in examples() if run.code in ("comd", "hpcg")])
-    )
+    CODE_MODELS.save(tmp_path / "codes.rwm", fit_codes([run for run in examples() if run.code in ("comd", "hpcg")]))
+    shutil.copy(tmp_path / "codes.rwm", shared / "models")  # saving would follow /proc/PID/root out of the node
     settings = re.findall(r"^(?:FAULTS|CODES)=.*\n", (ROOT / "docs/install.md").read_text(), re.MULTILINE)
     write(node.root / "etc/rankwatch/refresh.conf", "".join(settings))
 
