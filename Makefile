@@ -31,6 +31,7 @@ define install_packages
 endef
 
 .PHONY: demo test test-computing test-waiting test-long benchmark lint native demo-packages test-packages long-test-packages
+.PHONY: long-alone long-together long-readers long-emulated long-others
 .PHONY: wheel rpm deb module packaging-packages rpm-packages
 
 demo: .venv/for-demo
@@ -50,8 +51,28 @@ test-computing:
 test-waiting:
 	$(BIN)/pytest -q $(addprefix --ignore=,$(COMPUTING) $(ALONE))
 
+# The same holds here. One part that fails does not stop the others.
+LONG := $(BIN)/pytest -q -m long --durations=5
+READERS := tests/fuzz/test_readers.py
+EMULATED := tests/system/test_opteron.py
+
 test-long: native long-test-packages
-	$(BIN)/pytest -q -m long
+	$(MAKE) --keep-going --jobs=1 long-alone long-together
+
+long-alone:
+	$(LONG) $(ALONE) tests/cli --ignore=$(EMULATED)
+
+long-together:
+	$(MAKE) --keep-going --jobs=3 --output-sync=target long-readers long-emulated long-others
+
+long-readers:
+	$(LONG) $(READERS)
+
+long-emulated:
+	$(LONG) $(EMULATED) tests/fuzz --ignore=$(READERS) -rA
+
+long-others:
+	$(LONG) $(addprefix --ignore=,$(ALONE) tests/cli tests/fuzz)
 
 benchmark: native
 	$(BIN)/pip install -q -e '.[benchmark]'

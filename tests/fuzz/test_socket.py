@@ -70,6 +70,13 @@ def fuzz(path, seeds):
                 good.sendall(whole_job(job_id))
                 step()
 
+    def catch_up():
+        """What was only a backlog is gone after this. A descriptor that has leaked is not."""
+        deadline = time.monotonic() + 30
+        while missing or descriptors() > base_descriptors:
+            assert time.monotonic() < deadline, (missing, descriptors() - base_descriptors)
+            step()
+
     settings = DetectionSettings(host="n1", cpu_budget=1)
     with closing(Watcher(path, settings, load_model())) as watcher, raw_peer(path) as good:
         attempt(random.Random(-1))
@@ -78,15 +85,14 @@ def fuzz(path, seeds):
         for seed in seeds:
             try:
                 attempt(random.Random(seed))
-                assert descriptors() < base_descriptors + 5 * CONNECTIONS
+                if (extra := descriptors() - base_descriptors) >= 5 * CONNECTIONS:
+                    catch_up()
+                    print(f"seed {seed}: caught up with {extra} connections")
                 assert resident_bytes() < base_memory + (32 << 20)
             except Exception as error:
                 error.add_note(f"seed {seed}")
                 raise
-        deadline = time.monotonic() + 30
-        while missing or descriptors() > base_descriptors:
-            assert time.monotonic() < deadline, missing
-            step()
+        catch_up()
         tally = watcher.engine.tally
         print(tally)
         assert tally.rejected["malformed"] > CONNECTIONS
