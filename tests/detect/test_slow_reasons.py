@@ -139,6 +139,13 @@ def test_a_core_that_is_slow_from_the_start_is_found_within_seconds(core, hardwa
     assert [(one.rank, one.cause, one.evidence.reason) for one in scene.run(6).alerts] == [(1, "node", reason)]
 
 
+@pytest.mark.parametrize("onset", [0, 2, 3, 5])
+def test_interrupts_in_a_young_job_are_dated_from_when_they_began_and_not_from_the_first_look(onset):
+    (alert,) = slowed(node().run(onset), 10 - onset, 1.43, gaps=0.3).closed
+    assert period(alert)[0] == pytest.approx(onset, abs=0.45)
+    assert alert.lost_seconds == pytest.approx((10 - onset) * 0.4 * 0.43, rel=0.2)
+
+
 @pytest.mark.parametrize(("earlier_ns", "ranks"), [(CLOCK_NS, [[0, 1]]), (1.4 * CLOCK_NS, []), (None, [])])
 def test_a_whole_node_with_a_slow_clock_from_the_start_is_held_to_its_earlier_jobs(earlier_ns, ranks):
     scene = node(FakeCore(clock=1.43), FakeCore(clock=1.43))

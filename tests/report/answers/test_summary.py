@@ -48,6 +48,13 @@ def test_a_fault_costs_the_jobs_delay_and_not_the_sum_of_what_its_victims_lost(r
     assert "lost about" in summary.verdict and "to hog (pid 900, uid 0) on n1" in summary.verdict
 
 
+@pytest.mark.parametrize("seconds", [6, 9, 14])
+def test_a_core_that_is_slow_for_the_whole_run_delays_it_by_all_that_it_lost(seconds):
+    scene = job(0, 0.4)
+    scene.ranks[0].core.gaps = 0.4
+    assert summary_of(scene.run(seconds)).delay_seconds == pytest.approx(0.4 * 0.9 * seconds, rel=0.15)
+
+
 def test_a_victim_that_had_time_to_spare_delays_nobody():
     scene = job(0, 0.6).run(5)
     scene.ranks[1].waiting = 0.3

@@ -41,17 +41,21 @@ class InterruptRule:
     looks_a_second: float = 0.05  # each costs 5 ms, so those that find nothing take 0.025% of the time
     looks_a_suspicion: float = 6  # after which a plain slowdown is not looked at again while it lasts
     first_look_seconds: float = 3.0  # a core that is slow from the start shows no change, so each rank gets two looks
+    young_seconds: float = 12.0  # within which a fault that has changed no region's time is dated from the start
     rests: float = 3  # comparisons between the looks at a known fault
 
 
 LOOKS = np.dtype(
     [
-        ("age", "f8"),  # the seconds that the thread has been watched
+        ("age", "f8"),  # the seconds since its first probe
+        ("computed", "f8"),  # those of them outside MPI
+        ("compared", "f8"),  # those in which its regions had a past to be compared with
         ("spent", "f8"),  # looks, less those that it has earned back
         ("due", "f8"),  # looks that it is to be asked for
         ("asked", "?"),  # at this tick
         ("ratio", "f8"),  # of its regions, at the comparison before
         ("recent", "f8"),  # the logarithm of that, over about a second
+        ("peak", "f8"),  # the most that this has ever been
         ("noise", "f8"),  # its usual swing, likewise, over ten seconds
         ("suspected", "f8"),  # the looks that it has had for this slowdown; they fade once it is not plain
         ("slow", "f8"),  # comparisons for which it has lately been slow
@@ -146,6 +150,7 @@ def _suspect(timing: Any, speed: Any, looks: Any, interval: Any, rule: Interrupt
     if looks["age"] < rule.first_look_seconds <= looks["age"] + timing["span"]:
         looks["due"] = 2
     looks["age"] += timing["span"]
+    looks["computed"] += timing["computed"]
     looks["spent"] = max(looks["spent"] - rule.looks_a_second * timing["span"], 0.0)
     hit = speed["gap_seconds"] >= rule.hit_seconds or speed["gaps"] > 2
     spare, ratio = looks["spent"] < rule.spare_looks, unexplained_ratio(speed, timing)
@@ -153,6 +158,8 @@ def _suspect(timing: Any, speed: Any, looks: Any, interval: Any, rule: Interrupt
         looks["due"] = max(looks["due"], 1.0)
     looks["recent"] += _RECENT_WEIGHT * (min(max(math.log(ratio), -_MOST_NOISE / 2), _MOST_NOISE) - looks["recent"])
     if timing["took"]:
+        looks["compared"] += timing["span"]
+        looks["peak"] = max(looks["peak"], looks["recent"])
         looks["slow"] = min(max(looks["slow"] + (1 if ratio >= rule.mild_ratio**2 else -2), 0), rule.slow_comparisons)
     worth = max(rule.plain_ratio, math.exp(rule.noise_margin * looks["noise"]))
     plain = min(ratio, looks["ratio"]) >= worth or ratio >= worth**3
@@ -194,8 +201,18 @@ def _label(timing: Any, speed: Any, looks: Any, interval: Any, rule: InterruptRu
         plainly_slow = looks["slow"] >= rule.slow_comparisons and looks["spin"] >= rule.min_spin_seconds
         if dense and (interval["labels"] >= rule.min_labels or plainly_slow):
             interval["confirmed"], looks["spent"], looks["suspected"] = True, 0.0, 0.0
+            _date_from_start(looks, interval, rule, until)
     if interval["state"] == OPEN and timing["took"] and timing["ratio"] > 1:
         timing["node_slowdown"] = max(timing["node_slowdown"], min(timing["ratio"], 1.2 * looks["slowdown"]))
+
+
+@kernel()
+def _date_from_start(looks: Any, interval: Any, rule: InterruptRule, until: float) -> None:
+    """Had the slices begun later, the regions would have slowed then. So they were there before the first look."""
+    unchanged = 2 * looks["compared"] >= looks["age"] and 2 * looks["peak"] < math.log(looks["slowdown"])
+    if unchanged and looks["age"] <= rule.young_seconds:
+        interval["start"] = min(interval["start"], until - looks["age"])
+        interval["lost"] = (looks["computed"] - looks["unbooked"]) * (1 - 1 / looks["slowdown"])
 
 
 @kernel()

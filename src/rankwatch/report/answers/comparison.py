@@ -19,7 +19,7 @@ SAME_RATIO = 1.1  # two like runs can differ by as much
 
 _MAIN_PART = 0.4  # of the difference that a cause must explain
 _MORE_RATIO = 1.1
-_NOTABLE_DELAY = 0.05  # of a run; a fault that cost as much is named even if noise hides it
+_COSTLY_FAULT = 0.05  # of a run; a fault that cost as much is named even if noise hides it
 _LISTED = 5
 _PARTS = {"useful": "useful work", "imbalance": "waiting on imbalance", "communication": "communication"}
 
@@ -49,7 +49,7 @@ def compare(first: JobSummary, second: JobSummary) -> Comparison:
         change: Change = "none"
         verdict = f"Nothing differs beyond the usual noise: B took {times}."
         for name, hit, other in (("A", first, second), ("B", second, first)):
-            if found := _added_fault(other, hit, _NOTABLE_DELAY * hit.run_seconds):
+            if found := _added_fault(other, hit, _COSTLY_FAULT * hit.run_seconds):
                 change, verdict = found[0], f"The times are within the usual noise, {times}. But in {name}, {found[1]}."
     else:
         change, why = _cause(first, second) if apart > 0 else _cause(second, first)

@@ -12,6 +12,7 @@ from rankwatch.records.kinds import FaultType
 from rankwatch.records.times import FULL, UNSEEN, Times
 
 _MIN_COLUMNS = 3  # of a fault, and of calm around it
+_CALM_SECONDS = 2.0  # or a quarter of the fault; less may be only its edges, which its alert has missed
 _MARGIN_SECONDS = 0.25  # a batch is spread evenly over its 200 ms
 
 _Span = tuple[float, float]
@@ -78,7 +79,7 @@ def _fallen_behind(
     if (
         hang
         or span[1] - span[0] < _MIN_COLUMNS * width
-        or len(calm) < _MIN_COLUMNS
+        or len(calm) < max(_MIN_COLUMNS, min(_CALM_SECONDS, (span[1] - span[0]) / 4) / width)
         or not shares.keys() >= set(columns)
     ):
         return None
