@@ -17,7 +17,7 @@ def job():
 
 def scan(second, *suspects, throttled=()):
     cores = [CoreTime(0, 0.7, 0.2, 0.1, 0)]
-    return IndexedScan(Scan(second * 10**9, (second + 1) * 10**9, cores, [*suspects], [*throttled]))
+    return IndexedScan(Scan(round(second * 1e9), round((second + 1) * 1e9), cores, [*suspects], [*throttled]))
 
 
 def taken(seconds, asleep=0.0):
@@ -119,3 +119,4 @@ def test_an_alert_waits_longer_for_the_first_scan_than_for_a_culprit():
         return Diagnosis(job(), scans, True).diagnose([taken(seconds)], None, seconds)[0].tentative
 
     assert [tentative([scan(0)], 1), tentative([], 1), tentative([], 2)] == [False, True, False]
+    assert tentative([scan(-0.8, suspect(900, 0, 0.1))], 1), "most of this scan was over before the fault began"

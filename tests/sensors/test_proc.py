@@ -60,7 +60,7 @@ def test_a_zombie_is_not_running():
 
 
 def test_a_stopped_thread_is_not_starved_and_a_dead_one_has_no_sample():
-    sampler, descriptors = Sampler(), len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+    sampler, descriptors = Sampler(Boundary()), len(os.listdir("/proc/self/fd"))  # noqa: PTH208
     with pinned(*injector_command("CPU_incr", 60)) as process:
         threads = [(process.pid, process.pid)]
         process.send_signal(signal.SIGSTOP)
@@ -106,7 +106,7 @@ def test_a_cgroup_is_the_one_that_systemd_knows(tmp_path, monkeypatch, lines, pa
 
 
 def test_a_sample_tells_the_time_that_a_thread_ran_and_waited_for_its_core():
-    sampler = Sampler()
+    sampler = Sampler(Boundary())
     with pinned(*injector_command("CPU_incr", 60)) as process, pinned(*injector_command("CPU_incr", 60)):
         began, threads = time.monotonic_ns(), [(process.pid, process.pid)]
         (first,) = np.frombuffer(sampler.sample(threads), SAMPLE)
@@ -118,7 +118,7 @@ def test_a_sample_tells_the_time_that_a_thread_ran_and_waited_for_its_core():
 
 
 def test_a_thread_that_could_run_and_has_not_is_starved():
-    sampler = Sampler()
+    sampler = Sampler(Boundary())
     with (
         pinned("nice", "-n", "19", *injector_command("CPU_incr", 60)) as weak,
         pinned(*injector_command("CPU_incr", 60)),

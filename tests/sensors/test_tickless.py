@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from rankwatch.boundary import Boundary
 from rankwatch.records.inputs import CONFINED, ROAMING, SAMPLE, STARVED
 from rankwatch.sensors import procfs, schedstat, suspects, topology
 from rankwatch.sensors.helper import PrivateReader
@@ -46,21 +47,21 @@ def sampled(node, sampler, ticks, **state):
 
 
 def test_a_rank_alone_on_a_tickless_cpu_is_running_between_the_bookings_of_its_time(node):
-    with closing(schedstat.Sampler()) as sampler:
+    with closing(schedstat.Sampler(Boundary())) as sampler:
         samples = sampled(node, sampler, 45)[10:]
     assert not (samples["flags"] & STARVED).any()
     assert set(np.diff(samples["run_ns"])) == {TICK_NS}
 
 
 def test_one_that_a_real_time_task_keeps_from_that_cpu_is_starved(node):
-    with closing(schedstat.Sampler()) as sampler:
+    with closing(schedstat.Sampler(Boundary())) as sampler:
         sampled(node, sampler, 15)
         node.booked_ns += 5 * TICK_NS
         assert (sampled(node, sampler, 26, on_cpu=False)["flags"] & STARVED).tolist() == [0] * 16 + [STARVED] * 10
 
 
 def test_one_that_has_just_waited_for_that_cpu_is_not_taken_to_be_running(node):
-    with closing(schedstat.Sampler()) as sampler:
+    with closing(schedstat.Sampler(Boundary())) as sampler:
         sampled(node, sampler, 15)
         node.booked_ns += 5 * TICK_NS
         node.wait_ns += 9 * TICK_NS
@@ -81,7 +82,7 @@ def test_unpinned_ranks_that_share_an_isolated_cpu_will_never_be_parted(isolated
     monkeypatch.setattr(topology, "CPUS", tmp_path)
     cpus = os.sched_getaffinity(0)
     command = ["taskset", "-c", str(max(cpus)), "sleep", "60"]
-    with background(command) as one, background(command) as other, closing(schedstat.Sampler()) as sampler:
+    with background(command) as one, background(command) as other, closing(schedstat.Sampler(Boundary())) as sampler:
         for process in (one, other):
             wait_until(lambda pid=process.pid: (stat := procfs.task_stat(pid, pid)).comm + stat.state == "sleepS")
             os.sched_setaffinity(process.pid, cpus)

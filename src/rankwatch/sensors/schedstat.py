@@ -38,8 +38,8 @@ class _OpenThread:
 
 
 class Sampler:
-    def __init__(self, boundary: Boundary | None = None) -> None:
-        self._boundary = boundary or Boundary()
+    def __init__(self, boundary: Boundary) -> None:
+        self._boundary = boundary
         self._tickless, self._isolated = topology.tickless_cpus(), topology.isolated_cpus()
         self._open: dict[tuple[int, int], _OpenThread] = {}
         self._asked_for: Collection[tuple[int, int]] = ()

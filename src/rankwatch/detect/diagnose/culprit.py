@@ -1,5 +1,6 @@
 """Who took a thread's core: the cause and the culprit."""
 
+import math
 from collections import deque
 from collections.abc import Set
 from dataclasses import dataclass, field
@@ -75,16 +76,14 @@ class Scans:
         self._suspects: dict[int, SuspectTotals] = {}
         self.accounted = self.system = self.softirq = 0.0  # seconds of those cores
         self._scanned = self._unused = self._throttled = self._unlisted = 0.0
+        self.latest_start = -math.inf  # of a scan of those cores
         self._blind = False
-
-    @property
-    def any_came(self) -> bool:
-        return self._scanned > 0
 
     def add(self, indexed: IndexedScan, cpus: Set[int]) -> None:
         scan, cores = indexed.scan, [indexed.cores[cpu] for cpu in sorted(cpus) if cpu in indexed.cores]
         if cores:
             self._scanned += (scan.end_ns - scan.start_ns) * 1e-9
+            self.latest_start = scan.start_ns * 1e-9
         for core in cores:
             self.accounted += core.user + core.system + core.softirq + core.unused
             self.system += core.system

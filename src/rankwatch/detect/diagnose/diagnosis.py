@@ -69,11 +69,12 @@ class Diagnosis:
         # Where the scheduler has put two unpinned ranks together, it will part them.
         if not found or (loss.roaming and found.culprit and found.culprit.latest.tid in self._job.ranks):
             return replace(finding, cause=None, culprit_features=features(self._job, scans, None))
+        looked = scans.latest_start >= finding.start  # a scan that began earlier may have missed the culprit
         no_more_to_learn = (
             finding.ended
             or not self._scanning
             or (found.culprit and found.culprit.measured)
-            or now - finding.start >= (_WAIT_FOR_CULPRIT_SECONDS if scans.any_came else _WAIT_FOR_SCAN_SECONDS)
+            or now - finding.start >= (_WAIT_FOR_CULPRIT_SECONDS if looked else _WAIT_FOR_SCAN_SECONDS)
         )
         return replace(
             finding,
