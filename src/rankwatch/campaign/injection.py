@@ -40,7 +40,7 @@ def inject(fault: Fault, seconds: float, rank: int, pid: int, folder: Path) -> I
 
 
 def _run_injector(fault: Fault, seconds: float, cpu: int) -> dict[str, object]:
-    with _children_pinned_to(cpu):
+    with pinned_to(cpu):
         process = subprocess.Popen(injector_command(fault.name, seconds), stdout=subprocess.PIPE)
     record, _ = process.communicate()
     if process.returncode:
@@ -48,20 +48,27 @@ def _run_injector(fault: Fault, seconds: float, cpu: int) -> dict[str, object]:
     return msgspec.json.decode(record, type=dict[str, object])
 
 
-def _run_thread(fault: Fault, seconds: float, cpu: int, pid: int, folder: Path) -> dict[str, object]:
+def ask_rank(address: Path, request: str) -> None:
+    """Returns when the fault is over. src/injector/thread.c describes the request."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as rank:
-        if rank.connect_ex(str(folder / str(pid))):
-            raise RankwatchError(f"the rank with pid {pid} takes no faults as threads; start it with mpirun or srun")
-        start = time.time()
-        rank.send(f"{fault.name} {seconds} {cpu}".encode())
+        if error := rank.connect_ex(str(address)):
+            raise RankwatchError(
+                f"the rank with pid {address.name} takes no faults ({os.strerror(error)}); start it with mpirun or srun"
+            )
+        rank.send(request.encode())
         if error := int(rank.recv(16) or 0):  # no answer comes from a job that has ended
-            raise RankwatchError(f"the fault {fault.name} failed: {os.strerror(error)}")
+            raise RankwatchError(f"the fault {request.split()[0]} failed: {os.strerror(error)}")
+
+
+def _run_thread(fault: Fault, seconds: float, cpu: int, pid: int, folder: Path) -> dict[str, object]:
+    start = time.time()
+    ask_rank(folder / str(pid), f"{fault.name} {seconds} {cpu}")
     return {"pid": pid, "start": round(start, 3), "end": round(time.time(), 3)}
 
 
 def _run_program(fault: Fault, seconds: float, cpu: int) -> dict[str, object]:
     nowhere = subprocess.DEVNULL
-    with _children_pinned_to(cpu):
+    with pinned_to(cpu):
         start = time.time()
         process = subprocess.Popen(fault.command, stdin=nowhere, stdout=nowhere, stderr=nowhere, process_group=0)
     try:
@@ -77,8 +84,8 @@ def _run_program(fault: Fault, seconds: float, cpu: int) -> dict[str, object]:
 
 
 @contextmanager
-def _children_pinned_to(cpu: int) -> Iterator[None]:
-    """A child starts with the affinity of the thread that made it, so it never runs on another rank's core."""
+def pinned_to(cpu: int) -> Iterator[None]:
+    """Pins this thread. A child that it starts meanwhile inherits that, and so never runs on another core."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {cpu})
     try:

@@ -1,7 +1,6 @@
 """Slows a rank without taking its core. src/injector/ does the work."""
 
 import os
-import socket
 import subprocess
 import time
 from contextlib import suppress
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankwatch.campaign.faults import FROM_ANOTHER_CORE
+from rankwatch.campaign.injection import ask_rank
 from rankwatch.launch.native import INJECTOR, OUTER_WRAPPERS, native_path
 from rankwatch.records.errors import RankwatchError, UsageError
 from rankwatch.sensors import procfs
@@ -60,18 +60,9 @@ def slow_down(slowdown: Slowdown, pid: int | None = None) -> dict[str, object]:
     else:
         pid, address = _find_rank(slowdown.cpu, pid)
         start = time.time()
-        _ask(address, slowdown)
+        ask_rank(address, slowdown.request)
     times = {"start": round(start, 3), "end": round(time.time(), 3)}
     return {"name": slowdown.name, "type": "slow", "cpu": slowdown.cpu, "pid": pid, **times}
-
-
-def _ask(address: Path, slowdown: Slowdown) -> None:
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as rank:
-        if error := rank.connect_ex(str(address)):
-            raise RankwatchError(f"the rank with pid {address.name} takes no faults: {os.strerror(error)}")
-        rank.send(slowdown.request.encode())
-        if error := int(rank.recv(16) or 0):  # no answer comes from a job that has ended
-            raise RankwatchError(f"the fault {slowdown.name} failed: {os.strerror(error)}")
 
 
 def _find_rank(cpu: int, chosen: int | None) -> tuple[int, Path]:

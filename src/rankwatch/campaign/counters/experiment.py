@@ -15,6 +15,7 @@ from tqdm import tqdm
 from rankwatch.campaign.counters.selection import Samples, Selection, select
 from rankwatch.campaign.counters.survey import SOFTWARE_OBSERVABLES, export_line
 from rankwatch.campaign.faults import KNOWN, injector_command, type_of_fault
+from rankwatch.campaign.injection import pinned_to
 from rankwatch.records.errors import RankwatchError
 from rankwatch.sensors.papi import Papi
 
@@ -59,7 +60,7 @@ def _measure(papi: Papi | None, groups: list[list[str]], repeats: int) -> Sample
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     # Scenarios take turns, so that a drift in the node's speed widens the ranges instead of parting them.
     rounds = list(SCENARIOS) * repeats
-    with _on_one_core():
+    with pinned_to(max(os.sched_getaffinity(0))):  # the last core is the least likely to serve interrupts
         work = _fixed_work()
         for scenario in tqdm(rounds, "measuring", unit="round", disable=None):
             with beside(SCENARIOS[scenario], most_seconds=10 + 2 * len(groups)):
@@ -100,17 +101,6 @@ def _totals() -> tuple[float, float, int, int]:
     """In the order of SOFTWARE_OBSERVABLES."""
     usage, on_cpu, now = resource.getrusage(resource.RUSAGE_THREAD), time.thread_time(), time.monotonic()
     return now, now - on_cpu, usage.ru_nvcsw + usage.ru_nivcsw, usage.ru_minflt + usage.ru_majflt
-
-
-@contextmanager
-def _on_one_core() -> Iterator[None]:
-    """Faults inherit the affinity. The last core is the least likely to serve interrupts."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(allowed)})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
 
 
 @contextmanager
