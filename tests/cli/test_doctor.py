@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from rankwatch.doctor.counting import counting
+from rankwatch.doctor.counting import DEFAULT_COUNTERS, GENERIC_EVENTS, counting
 from rankwatch.sensors import papi
 from rigs.mpi import job_environment
 from rigs.senders import frame, live_batch, raw_peer
@@ -88,3 +88,23 @@ def test_without_papi_the_kernel_is_asked(monkeypatch):
     monkeypatch.setattr(papi, "LIBRARY_FILES", ())
     names = "perf::TASK-CLOCK,perf::PAGE-FAULTS"
     assert counting({"RANKWATCH_COUNTERS": names}) == (True, f"counting through the kernel: {names.replace(',', ', ')}")
+
+
+def in_shim(file, pattern):
+    return re.search(pattern, (ROOT / "src/shim" / file).read_text(), re.DOTALL)[1]
+
+
+def test_doctor_tries_the_kernel_events_that_the_shim_opens():
+    types = in_shim("kernel_counters.c", r"enum \{ (HARDWARE.*?) \}").split(", ")
+    rows = re.findall(r"\{(.*?), (.*?), (.*?)\}", in_shim("kernel_counters.c", r" events\[\] = \{(.*?)\};"))
+    assert {name.strip('"'): (types.index(kind), int(config)) for name, kind, config in rows} == GENERIC_EVENTS
+    assert in_shim("counters.c", r'DEFAULT_COUNTERS "(.*?)"') == ",".join(DEFAULT_COUNTERS)
+
+
+def test_doctor_loads_papi_and_sorts_its_events_as_the_shim_does():
+    def strings(array):
+        return tuple(re.findall(r'"(.*?)"', in_shim("counters.c", rf" {array}\[\]\[\d+\] = \{{(.*?)\}};")))
+
+    assert tuple(f"libpapi.so{version}" for version in strings("versions")) == papi.LIBRARY_FILES
+    assert strings("marks") == papi._SOFTWARE_MARKS
+    assert int(in_shim("kernel_counters.h", r"MAX_COUNTERS = (\d+)")) == papi.MAX_COUNTERS

@@ -1,4 +1,4 @@
-"""Which counters a job from this shell would really get. It follows src/shim/counters.c."""
+"""Which counters a job from this shell would really get. It follows the shim's counters.c and kernel_counters.c."""
 
 import ctypes
 import os
@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from rankwatch.sensors.papi import MAX_COUNTERS, Papi, PapiError, has_pmu, is_software
 
-_DEFAULT = ("PAPI_TOT_INS", "PAPI_TOT_CYC")
-_GENERIC = {  # the type and config of each, in linux/perf_event.h
+DEFAULT_COUNTERS = ("PAPI_TOT_INS", "PAPI_TOT_CYC")
+GENERIC_EVENTS = {  # the type and config of each, in linux/perf_event.h
     "PAPI_TOT_CYC": (0, 0),
     "PAPI_TOT_INS": (0, 1),
     "perf::CYCLES": (0, 0),
@@ -28,7 +28,7 @@ _USER_MODE_ONLY = 0b1100000
 def counting(environment: Mapping[str, str]) -> tuple[bool, str]:
     """Whether all that is asked for counts, and in words what does."""
     chosen = environment.get("RANKWATCH_COUNTERS")
-    names = _DEFAULT if chosen is None else re.findall(r"[^, ]+", chosen)[:MAX_COUNTERS]
+    names = DEFAULT_COUNTERS if chosen is None else re.findall(r"[^, ]+", chosen)[:MAX_COUNTERS]
     if not names or chosen == "none":
         return False, "RANKWATCH_COUNTERS turns them off, so probes stand in"
     if chosen is None and not has_pmu():
@@ -59,9 +59,9 @@ def _papi_problem(papi: Papi, name: str) -> str | None:
 
 
 def _kernel_problem(name: str) -> str | None:
-    if name not in _GENERIC:
+    if name not in GENERIC_EVENTS:
         return "it needs a PAPI that knows it and this CPU; see `rankwatch counters`"
-    kind, config = _GENERIC[name]
+    kind, config = GENERIC_EVENTS[name]
     event = struct.pack("=2I5Q16x", kind, 64, config, 0, 0, 0, _USER_MODE_ONLY)
     libc, call = ctypes.CDLL(None, use_errno=True), _PERF_EVENT_OPEN.get(platform.machine(), -1)
     if (descriptor := libc.syscall(call, event, 0, -1, -1, 0)) < 0:
