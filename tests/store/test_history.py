@@ -21,9 +21,9 @@ ROOMY = {"days": 90, "max_bytes": 1 << 30}
 def test_an_alert_is_one_entry_and_is_left_open_only_until_it_closes(tmp_path):
     history = History(tmp_path)
     history.add([opened()], **ROOMY)
-    assert [(alert.id, alert.state) for alert in history.left_open()] == [(opened().id, "closed")]
+    assert [(alert.id, alert.state) for alert in history.take_over(10).left_open] == [(opened().id, "closed")]
     history.add([closed(), job_end(), job_end(start=1.0), job_end(job_id="other", run="other")], **ROOMY)
-    assert (history.of_job("run"), history.left_open()) == ([closed(), job_end(), job_end(start=1.0)], [])
+    assert (history.of_job("run"), history.take_over(10).left_open) == ([closed(), job_end(), job_end(start=1.0)], [])
 
 
 def test_old_entries_go(tmp_path, monkeypatch):
@@ -31,7 +31,7 @@ def test_old_entries_go(tmp_path, monkeypatch):
     for day in (0, 2, 4):
         monkeypatch.setattr(time, "time", lambda day=day: now + day * 86_400)
         history.add([closed(id=str(day))], days=3, max_bytes=1 << 30)
-    assert [alert.id for alert in history.latest(Alert, 10)] == ["2", "4"]
+    assert [alert.id for alert in history.take_over(10).alerts] == ["2", "4"]
 
 
 def test_a_full_history_loses_the_oldest_entries_of_its_heaviest_user(tmp_path):
@@ -40,7 +40,7 @@ def test_a_full_history_loses_the_oldest_entries_of_its_heaviest_user(tmp_path):
     for first in range(0, 6000, 200):
         history.add([job_end(run=str(number)) for number in range(first, first + 200)], days=1, max_bytes=1 << 20)
     assert history.path.stat().st_size < 1.3 * (1 << 20)
-    assert (len(history.of_job("rare")), history.latest(JobEnd, 1)[0].run) == (1, "5999")
+    assert (len(history.of_job("rare")), history.take_over(1).ends[0].run) == (1, "5999")
 
 
 def test_the_stores_of_format_1_open_whole(tmp_path):

@@ -82,9 +82,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_daemon(self) -> None:
         """The flags that `daemon_config` reads, and --json."""
-        self.add_argument(
-            "--config", type=Path, metavar="F", help=f"the daemon's settings (default: {defaults.CONFIG})"
-        )
+        self._add_config()
         self.add_argument("--socket", metavar="PATH", help="its socket (default: RANKWATCH_SOCKET, or as configured)")
         self.add_argument("--state", metavar="DIR", help="where it keeps its history (default: as configured)")
         self.add_argument("--json", action="store_true", help="print JSON")
@@ -102,9 +100,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--format", choices=("table", "json", "csv"), default="table", help="default: table")
         for form in ("json", "csv"):
             self.add_argument(f"--{form}", dest="format", action="store_const", const=form, help=f"as --format {form}")
-        self.add_argument(
-            "--config", type=Path, metavar="F", help=f"the daemon's settings (default: {defaults.CONFIG})"
-        )
+        self._add_config()
         self.add_argument("--state", metavar="DIR", help="a daemon's or a judge's history (default: as configured)")
         self.add_job_folder()
         self.set_defaults(socket=None)
@@ -117,6 +113,11 @@ class Parser(argparse.ArgumentParser):
 
     def add_job(self) -> None:
         self.add_argument("job", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the command that starts the job")
+
+    def _add_config(self) -> None:
+        self.add_argument(
+            "--config", type=Path, metavar="F", help=f"the daemon's settings (default: {defaults.CONFIG})"
+        )
 
 
 class Complaints:

@@ -51,7 +51,7 @@ class SlowLink:
         self._told: Finding | None = None
         self._usual_wait: float | None = None
         self._quickest = float("inf")
-        self._ordered_at = self._first_order_at = -float("inf")
+        self._ordered_at = -float("inf")
         self._waits = False
         self._sound_seconds = 0.0
 
@@ -87,7 +87,7 @@ class SlowLink:
 
     def orders(self, parts: Sequence[Part], now: float) -> list[Order]:
         """Each node times the next one and the one opposite, so that each is in at least two pairs."""
-        first = self._first_order_at < 0
+        first = self._ordered_at < 0
         if now - self._ordered_at < RULE.timing_seconds - 2 or not (first or self._waits) or not _over_tcp(parts):
             return []
         ends = [
@@ -97,7 +97,7 @@ class SlowLink:
         ]
         if len({address for _, (address, _) in ends}) < max(len(parts), 2):
             return []
-        self._ordered_at, self._first_order_at, count = now, now, len(ends)
+        self._ordered_at, count = now, len(ends)
         seconds = RULE.timing_seconds if self._waits else RULE.first_seconds
         return [
             Order(part.sender, seconds, [ends[(at + ahead) % count][1] for ahead in sorted({1, count // 2})])

@@ -23,6 +23,7 @@ from rankwatch.launch.other_nodes import named_hosts
 from rankwatch.launch.private import PrivateDaemon, private_daemon
 from rankwatch.launch.signals import SignalRelay
 from rankwatch.records.alert import Alert
+from rankwatch.records.alert_state import AlertState
 from rankwatch.records.job_summary import JobSummary
 from rankwatch.records.kinds import FaultType
 from rankwatch.records.outputs import OutputFile
@@ -103,7 +104,7 @@ def _watch(
                 line = msgspec.json.encode(users.with_user(output)) + b"\n"
                 if alerts_file and not _write(alerts_file.append, line):
                     alerts_file = None
-                if output.state == "closed":
+                if output.state == AlertState.CLOSED:
                     faults.append(users.with_user(output))
                 else:
                     for text in told(output) if output.type == FaultType.HANG else [describe(output)]:

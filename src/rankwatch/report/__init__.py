@@ -1,1 +1,1 @@
-"""A recorded run as one HTML page."""
+"""What the commands tell of jobs, nodes and recorded runs, as text, tables and pages."""

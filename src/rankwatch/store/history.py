@@ -90,13 +90,6 @@ class History:
         rows = self.database.read(lambda database: _select(database, "time >= ? ORDER BY time, rowid", moment))
         return [entry for _, entry in rows]
 
-    def latest(self, kind: type[Entry], count: int) -> list[Any]:
-        return self.database.read(lambda database: _latest(database, kind, count))
-
-    def left_open(self) -> list[Alert]:
-        """The alerts that a killed daemon had open, closed at the time when it last wrote of them."""
-        return self.database.read(_left_open)
-
     def take_over(self, count: int) -> Past:
         """Only for the writer, since it sets a damaged file aside."""
         return self.database.write(
@@ -122,6 +115,7 @@ def _latest(database: sqlite3.Connection, kind: type[Entry], count: int) -> list
 
 
 def _left_open(database: sqlite3.Connection) -> list[Alert]:
+    """The alerts that a killed daemon had open, closed at the time when it last wrote of them."""
     return [
         msgspec.structs.replace(alert, state=AlertState.CLOSED, end=round(max(seen, alert.start), 3))
         for seen, alert in _select(database, "open")

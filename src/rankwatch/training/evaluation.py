@@ -58,7 +58,7 @@ def judge_run(run: Path, model: Model, allow_cut: bool = False, **changes: Any) 
 
 
 def _count_windows(labels: list[WindowLabel], faults: list[Injection], replay: Replay) -> WindowCounts:
-    seconds, offset = replay.engine.settings.window_seconds, (replay.clock.unix_ns - replay.clock.now_ns) * 1e-9
+    seconds, offset = replay.engine.settings.window_seconds, replay.clock.clock_offset
     truth = {
         window: (fault.rank, fault.type)
         for fault in faults

@@ -104,7 +104,7 @@ def _read_events(run: Path, counters: tuple[str, ...]) -> Events:
     faults, parts, clock_offset = read_truth(run).faults, [], 0.0
     for record in read_trace(run)[1]:
         if isinstance(record, Tick):
-            clock_offset = (record.unix_ns - record.now_ns) * 1e-9
+            clock_offset = record.clock_offset
         elif isinstance(record, Received):
             try:
                 batch = decode_batch(record.payload)

@@ -47,7 +47,7 @@ log = structlog.get_logger()
 
 
 def serve(config: Config, listen: str, keys: Path) -> None:
-    """Of `config` it takes `publish`, `metrics`, `state`, the history's limits and when to page."""
+    """Of `config` it takes `host`, `publish`, `metrics`, `state`, `code_model`, the history's limits and paging."""
     raise_descriptor_limit()
     with ExitStack() as stack:
         _Service(config, listen, keys, lambda part: stack.enter_context(closing(part))).run()

@@ -21,6 +21,7 @@ _QUEUED_REPORTS = 256
 _BYTES_A_SECOND = 1800  # which leaves room for CURVE's and TCP's headers within 2 KiB
 _SAVED_BYTES = 4096
 _MAX_ORDER_BYTES = 4096
+_LINGER_MS = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,6 @@ class Uplink:
     """It never waits. While the judge is away, reports queue up to a limit, and then are dropped."""
 
     def __init__(self, endpoint: str, keys: Keys, host: str, obey: Callable[[Order], None]) -> None:
-        self.sent_bytes = self.dropped = 0
         self._host, self._obey, self._sender = host, obey, secrets.token_hex(8)
         self._sequence = 0
         self._sent_at, self._allowance = 0.0, float(_SAVED_BYTES)
@@ -74,9 +74,9 @@ class Uplink:
             with suppress(msgspec.DecodeError):
                 self._obey(msgspec.msgpack.decode(self.socket.recv(), type=Order))
 
-    def close(self, linger_ms: int = 500) -> None:
+    def close(self) -> None:
         self.socket.disable_monitor()
-        self._context.destroy(linger=linger_ms)
+        self._context.destroy(linger=_LINGER_MS)
 
     def _send(self, summary: NodeSummary | None) -> None:
         now = time.monotonic()
@@ -87,13 +87,9 @@ class Uplink:
         payload = self._encode(summary)
         if summary and summary.stands and len(payload) > MAX_REPORT_BYTES:
             payload = self._encode(replace(summary, stands=[replace(stand, traffic=None) for stand in summary.stands]))
-        try:
+        with suppress(zmq.Again):
             self.socket.send_multipart([REPORT, payload], zmq.NOBLOCK)
-        except zmq.Again:
-            self.dropped += 1
-        else:
             self._allowance -= len(payload)
-            self.sent_bytes += len(payload)
 
     def _encode(self, summary: NodeSummary | None) -> bytes:
         report = Report(
