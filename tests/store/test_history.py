@@ -1,3 +1,4 @@
+import errno
 import shutil
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ from rankwatch.records.alert import Alert
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.unwatched import Unwatched
 from rankwatch.store.history import History
-from rankwatch.store.job_folder import append_entry, read_entries
+from rankwatch.store.job_folder import append_entry, read_entries, read_recent
 from rankwatch.store.ledger import Ledger
 from rigs.entries import closed, job_end, opened
 from rigs.service import FIXTURES
@@ -74,3 +75,20 @@ def test_a_line_cut_short_is_named_and_spoils_no_other(tmp_path):
     complaints = []
     assert list(read_entries(tmp_path, "run", complaints.append)) == [job_end()]
     assert [complaint.split(", ")[:2] for complaint in complaints] == [[str(path), "line 2"]]
+
+
+@pytest.mark.parametrize(("read", "wanted"), [(read_entries, "run"), (read_recent, 0.0)])
+def test_a_file_that_cannot_be_read_is_named_and_spoils_no_other(tmp_path, monkeypatch, read, wanted):
+    for host in ("n1", "n2", "n3"):
+        append_entry(tmp_path, host, job_end(host=host))
+    refused, really_open = tmp_path / "job-run" / "n2.jsonl", Path.open
+
+    def open_unless_refused(path, *arguments, **options):  # no mode keeps root out
+        if path == refused:
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return really_open(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", open_unless_refused)
+    complaints = []
+    assert [end.host for end in read(tmp_path, wanted, complaints.append)] == ["n1", "n3"]
+    assert complaints == [f"{refused} is left out: Permission denied"]

@@ -1,6 +1,7 @@
 """A folder that all nodes share, with a sub-folder for each job and in it a file of JSON Lines for each node."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -30,14 +31,25 @@ def append_entry(folder: Path, host: str, entry: Entry) -> int:
 
 def read_entries(folder: Path, job_id: str, complain: Callable[[str], None]) -> Iterator[Entry]:
     for path in _files(folder, f"job-{_file_name(job_id)}"):
-        yield from (entry for entry in _read_file(path, complain) if entry.job_id == job_id)
+        with _or_left_out(path, complain):
+            yield from (entry for entry in _read_file(path, complain) if entry.job_id == job_id)
 
 
 def read_recent(folder: Path, since: float, complain: Callable[[str], None]) -> Iterator[Entry]:
     """All that is in the files that have been written since then."""
     for path in _files(folder, "job-*"):
-        if path.stat().st_mtime >= since:
-            yield from _read_file(path, complain)
+        with _or_left_out(path, complain):
+            if path.stat().st_mtime >= since:
+                yield from _read_file(path, complain)
+
+
+@contextmanager
+def _or_left_out(path: Path, complain: Callable[[str], None]) -> Iterator[None]:
+    """One node's file must not cost the answer about all the others."""
+    try:
+        yield
+    except OSError as error:
+        complain(f"{path} is left out: {error.strerror}")
 
 
 def _files(folder: Path, jobs: str) -> Iterator[Path]:
