@@ -10,7 +10,7 @@ from rankwatch.report.answers.text import detail_lines, split_line
 from rankwatch.report.symbols import last_positions, told
 
 NOTHING_WATCHED = (
-    "nothing was watched: the shim needs a rank that is linked dynamically to Open MPI or MPICH, "
+    "nothing was watched: the shim needs a rank that is linked dynamically to an MPI that it knows, "
     "and RANKWATCH_DISABLE unset"
 )
 
