@@ -107,7 +107,7 @@ bool rank_prepare(const struct library *mpi)
     if (__atomic_exchange_n(&prepared, true, __ATOMIC_ACQ_REL) || switched_on("RANKWATCH_DISABLE"))
         return false;
     if (!mpi) {
-        debug("this MPI is neither Open MPI nor of the MPICH family; its calls are only passed on");
+        debug("the shim does not know this MPI; its calls are only passed on");
         prepared = false; /* it may be a plugin's serial stub, with a real MPI to come */
         return false;
     }

@@ -1,7 +1,11 @@
+import re
 import subprocess
 import sys
 
+import pytest
+
 from rigs.mpi import job_environment
+from rigs.service import rankwatch
 
 WITH_NO_FREE_PORT = """
 import errno, sys, zmq
@@ -35,3 +39,9 @@ def test_with_this_node_no_port_is_asked_for():
     result = run_with_no_free_port("--this-node")
     assert result.returncode == 7
     assert "cannot listen" not in result.stderr
+
+
+@pytest.mark.parametrize("address", ["::1", "[::1]"])
+def test_an_ipv6_address_may_have_its_brackets(address):
+    told = rankwatch("run", "--address", address, "--", "printenv", "RANKWATCH_JUDGE").stdout
+    assert re.search(rb"tcp://\[::1\]:\d+", bytes.fromhex(told))

@@ -23,7 +23,10 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--kill-on-hang", action="store_true", help="end the job, and exit with 75, if it is proven that it cannot end"
     )
-    parser.add_argument("--address", metavar="HOST", help="by which the other nodes reach this one (default: its name)")
+    parser.add_argument(
+        "--address", type=lambda text: text.strip("[]"), metavar="HOST",
+        help="by which the other nodes reach this one (default: its name)",
+    )  # fmt: skip
     parser.add_argument("--this-node", action="store_true", help="watch no other node, and open no port")
     parser.add_argument("--injectable", action="store_true", help="let `rankwatch inject` slow the job's ranks")
     parser.add_argument(
