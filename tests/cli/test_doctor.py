@@ -33,8 +33,9 @@ def test_doctor_notes_pyxis_without_our_mounts(socket_path, tmp_path, plugin_hel
     assert all(str(tmp_path / "mounts.d") in link["detail"] for link in links)
 
 
-def test_a_bundle_describes_the_node_and_names_no_one(socket_path, tmp_path):
-    (home := tmp_path / "alice").mkdir()
+@pytest.mark.parametrize("name", ["alice", "home of alice", "Smith, alice; old"])
+def test_a_bundle_describes_the_node_and_names_no_one(socket_path, tmp_path, name):
+    (home := tmp_path / name).mkdir()
     settings = 'user_codes = { bob = ["lammps"] }\nignored_names = ["secret-agent"]\nmax_gap_seconds = 0.25\n'
     (config := home / "c").write_text(f'{settings}helper_socket = "{home}/helper"\nhost = "carols-node"')
     with running_daemon(socket_path, "--state", home, "--config", config) as daemon, raw_peer(socket_path) as peer:
@@ -50,6 +51,13 @@ def test_a_bundle_describes_the_node_and_names_no_one(socket_path, tmp_path):
         {"link": "config", "state": "ok", "detail": "PATH"} in bundle["checks"],
         bundle["daemon"]["ranks_here"],
     ) == (True, [1])
+
+
+def test_a_bundle_holds_nothing_of_a_config_that_is_wrong(tmp_path):
+    (tmp_path / "alice.toml").write_text("bobs_key = 1")
+    rankwatch("doctor", "--config", "alice.toml", "--socket", "carol b/s", "--bundle", "out.json", cwd=tmp_path)
+    assert "the file cannot be used" in (text := (tmp_path / "out.json").read_text())
+    assert not re.findall("alice|bob|carol", text)
 
 
 def test_a_bundle_never_takes_the_configs_place(tmp_path):

@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
-from rankwatch.daemon.settings.config import Config
-from rankwatch.doctor.checks import Finding
+from rankwatch.daemon.settings.config import PATH_KEYS, Config
+from rankwatch.doctor.checks import NO_CONFIG, Finding
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.profile import JobEnd
@@ -33,19 +33,21 @@ _FILES = (
 _PACKAGES = ("rankwatch", "numba", "numpy", "pyzmq", "msgspec")
 _PROCESSOR = re.compile(r"^(model name|cpu family|model|CPU implementer|CPU part)\s*: (.*)", re.MULTILINE)
 _ALERT_KEYS = ("state", "type", "cause", "severity", "confidence", "job_ranks", "cpu", "start", "end", "lost_seconds")
-_SYSTEM_PATH = re.compile(r"/(usr|opt|etc|run|proc|sys|var/lib)/(?!user/)")
+_SYSTEM_PATH = re.compile(r"/(usr|opt|etc|run|proc|sys|var/lib)(/(?!user/)|$)")
+# A folder's name may hold spaces, so a path runs on to the last slash of its clause.
+_OTHER_PATH = re.compile(rf"(?:(?<![\w:/])|(?<=ipc://))(?!{_SYSTEM_PATH.pattern})/(?:[^;:`]*/)?[^\s;,`]+")
 
 
 def bundle(findings: Sequence[Finding], config: Config) -> bytes:
     status = None
     with suppress(RankwatchError, OSError):
         status = read_status(config.socket)
-    names = _names(config, status)
+    names, paths = _names(config, status), _paths(config, status)
     report = {
         "schema": 1,
         "versions": {name: metadata.version(name) for name in _PACKAGES} | {"python": platform.python_version()},
         "node": _node(),
-        "checks": [msgspec.structs.replace(one, detail=_without(names, one.detail)) for one in findings],
+        "checks": [msgspec.structs.replace(one, detail=_detail(one, names, paths)) for one in findings],
         # A setting that is text or a list may name someone, so only whether it is set is told.
         "settings": {
             key: value if isinstance(value, int | float) or key == "method" else bool(value)
@@ -94,10 +96,22 @@ def _names(config: Config, status: Status | None) -> set[str]:
     return {name for name in names if name and name != "root"}
 
 
-def _without(names: Iterable[str], text: str) -> str:
-    """A path outside the system's folders may be someone's home, and a config's error may quote any of its lines."""
-    text = re.sub(r"(?<![\w:/])/[^\s;,`]+", lambda path: path[0] if _SYSTEM_PATH.match(path[0]) else "PATH", text)
-    text = re.sub(r"(?<!\w)(['\"]).*?\1(?!\w)", "TEXT", text)
+def _paths(config: Config, status: Status | None) -> set[str]:
+    """Those outside the system's folders, which may be in someone's home."""
+    given = [getattr(config, key) for key in PATH_KEYS]
+    given += [status.state, status.job_folder, status.publish.partition("ipc://")[2]] if status else []
+    whole = [Path(name).absolute() for name in given if name]
+    paths = {*filter(None, given), *(str(folder) for path in whole for folder in (path, *path.parents[:-1]))}
+    return {path for path in paths if not _SYSTEM_PATH.match(path)}
+
+
+def _detail(finding: Finding, names: Iterable[str], paths: Iterable[str]) -> str:
+    if finding.link == "config" and finding.detail != NO_CONFIG:  # its error may quote any of its lines
+        return "PATH" if finding.state == "ok" else "the file cannot be used"
+    text = finding.detail
+    for path in sorted(paths, key=len, reverse=True):
+        text = re.sub(rf"(?<![\w.-]){re.escape(path)}(?![\w/-])", "PATH", text)
+    text = re.sub(r"(?<!\w)(['\"]).*?\1(?!\w)", "TEXT", _OTHER_PATH.sub("PATH", text))
     for name in sorted(names, key=len, reverse=True):
         text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "NAME", text)
     return text

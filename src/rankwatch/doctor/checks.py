@@ -27,6 +27,8 @@ from rankwatch.records.text import counted, printable
 from rankwatch.sensors import helper
 from rankwatch.store.status_file import read_status
 
+NO_CONFIG = "there is no file, so the defaults hold"
+
 _PATIENCE_SECONDS = 10.0
 _ENROOT_CONFIG = "/etc/enroot"
 
@@ -57,7 +59,7 @@ class _NoteError(RankwatchError):
 
 def usable_config(path: Path | None, flags: dict[str, str]) -> tuple[Config, Finding]:
     try:
-        return load_config(path, flags), Finding("config", "ok", str(path or "there is no file, so the defaults hold"))
+        return load_config(path, flags), Finding("config", "ok", str(path or NO_CONFIG))
     except (RankwatchError, OSError) as error:
         return load_config(None, flags), Finding("config", "broken", str(error))
 
@@ -176,7 +178,10 @@ def _helper(config: Config) -> str:
         return f"it answers at {path}"
     if path.exists() and not os.access(path, os.W_OK):
         raise _NoteError(f"only the daemon's user and root may try {path}")
-    raise _NoteError("it would tell cpu from mem better; `systemctl enable --now rankwatch-helper.socket`")
+    raise _NoteError(
+        "with it, a daemon that is not root tells cpu from mem better; "
+        "where the service is installed, `systemctl enable --now rankwatch-helper.socket`"
+    )
 
 
 def _socket(config: Config) -> str:
