@@ -12,8 +12,9 @@ from rankwatch.records.kinds import Cause, FaultType, Kind
 from rankwatch.records.text import aligned, duration, printable
 
 Change = Literal[
-    "none", "ranks", "binding", "fault", "slow_core", "slow_link", "more_work", "imbalance", "communication"
-]
+    "none", "unfinished", "ranks", "binding", "fault", "slow_core", "slow_link", "more_work", "imbalance",
+    "communication",
+]  # fmt: skip
 
 SAME_RATIO = 1.1  # two like runs can differ by as much
 
@@ -43,23 +44,14 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
 
 def compare(first: JobSummary, second: JobSummary) -> Comparison:
-    ratio, apart = second.run_seconds / first.run_seconds, second.run_seconds - first.run_seconds
-    times = f"{duration(second.run_seconds)} against {duration(first.run_seconds)}"
-    if max(ratio, 1 / ratio) < SAME_RATIO:
-        change: Change = "none"
-        verdict = f"Nothing differs beyond the usual noise: B took {times}."
-        for name, hit, other in (("A", first, second), ("B", second, first)):
-            if found := _added_fault(other, hit, _COSTLY_FAULT * hit.run_seconds):
-                change, verdict = found[0], f"The times are within the usual noise, {times}. But in {name}, {found[1]}."
-    else:
-        change, why = _cause(first, second) if apart > 0 else _cause(second, first)
-        how = f"{ratio:.2f} times as long as A" if apart > 0 else f"{1 - ratio:.0%} less time than A"
-        verdict = f"B took {how}, {times}. In {'B' if apart > 0 else 'A'}, {why}."
+    change, verdict = _verdict(first, second)
+    if first.program != second.program:
+        verdict = f"A ran {first.program}, and B ran {second.program}. {verdict}"
     pair = first, second
     names = _PARTS | {"fault": "faults", "unseen": "not seen"}
     parts = [Difference(words, *(_seconds(one, name) for one in pair)) for name, words in names.items()]
     return Comparison(
-        ratio=round(ratio, 4),
+        ratio=round(second.run_seconds / first.run_seconds, 4),
         change=change,
         verdict=verdict,
         parts=[part for part in parts if part.first or part.second],
@@ -78,6 +70,21 @@ def comparison_text(comparison: Comparison) -> str:
         ]
         lines += ["", aligned([["A", "B", "change", title], *cells])] if rows else []
     return "\n".join(lines)
+
+
+def _verdict(first: JobSummary, second: JobSummary) -> tuple[Change, str]:
+    ratio = second.run_seconds / first.run_seconds
+    times = f"{duration(second.run_seconds)} against {duration(first.run_seconds)}"
+    if cut := " and ".join(name for name, one in (("A", first), ("B", second)) if not one.finalized):
+        return "unfinished", f"{cut} did not reach MPI_Finalize, so the times say nothing of speed. B ran for {times}."
+    if max(ratio, 1 / ratio) >= SAME_RATIO:
+        change, why = _cause(first, second) if ratio > 1 else _cause(second, first)
+        how = f"{ratio:.2f} times as long as A" if ratio > 1 else f"{1 - ratio:.0%} less time than A"
+        return change, f"B took {how}, {times}. In {'B' if ratio > 1 else 'A'}, {why}."
+    for name, hit, other in (("B", second, first), ("A", first, second)):
+        if found := _added_fault(other, hit, _COSTLY_FAULT * hit.run_seconds):
+            return found[0], f"The times are within the usual noise, {times}. But in {name}, {found[1]}."
+    return "none", f"Nothing differs beyond the usual noise: B took {times}."
 
 
 def _seconds(summary: JobSummary, name: str) -> float:
@@ -135,8 +142,9 @@ def _cause(quick: JobSummary, slow: JobSummary) -> tuple[Change, str]:
 
 
 def _added_fault(usual: JobSummary, hit: JobSummary, least_seconds: float) -> tuple[Change, str] | None:
-    """The kind whose delay has grown most, if by this much."""
-    before = {change: seconds for change, seconds, _ in _faults(usual)}
+    """The kind whose delay has grown most, if by this much. A longer run loses more to the same fault."""
+    longer = (hit.run_seconds - hit.delay_seconds) / max(usual.run_seconds - usual.delay_seconds, 1e-9)
+    before = {change: seconds * max(longer, 1.0) for change, seconds, _ in _faults(usual)}
     added = [(seconds - before.get(change, 0.0), change, words) for change, seconds, words in _faults(hit)]
     return max(added)[1:] if added and max(added)[0] >= least_seconds else None
 
