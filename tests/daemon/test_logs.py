@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import threading
 
 from rankwatch.daemon.upkeep.logs import MAX_WAITING_BYTES, LogStream
@@ -25,3 +27,10 @@ def test_a_pipe_that_nobody_reads_holds_up_no_writer_and_each_line_arrives_whole
 def test_without_stderr_every_line_is_counted():
     (stream := LogStream(None)).write(LINE * 2)
     assert stream.lost == 2
+
+
+def test_a_person_gets_a_line_of_words_that_cannot_drive_the_terminal():
+    script = "from rankwatch.daemon.upkeep.logs import *; configure_logs(plain=True); "
+    script += r"structlog.get_logger().warning('cap_reached', cap='a\x1b')"
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert said == "rankwatch: warning: cap reached (cap: a\\x1b)\n"

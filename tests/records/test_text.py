@@ -1,6 +1,10 @@
+from types import SimpleNamespace
+
 from msgspec.structs import replace
 
+from rankwatch.records.status import RunningJob
 from rankwatch.records.text import describe
+from rankwatch.report.status import status_text
 from rigs.scenes import Scene
 
 
@@ -27,3 +31,15 @@ def test_a_fault_without_a_type_is_called_by_its_cause():
     (alert,) = Scene().run(1).hit([1], 1).run(1).closed
     assert " quota fault on n1" in describe(replace(alert, type="unknown", cause="quota"))
     assert " unknown fault on n1" in describe(replace(alert, type="unknown"))
+
+
+def test_status_counts_a_fault_that_still_goes_on():
+    (alert,) = Scene().run(1).hit([1], 1).run(1).closed
+    job = RunningJob(
+        job_id="7", step=None, account=None, run=alert.run, uid=alert.uid, user="u", program="solver", ranks=2,
+        ranks_here=2, seconds=9, faults=1, lost_seconds=1,
+    )  # fmt: skip
+    status = SimpleNamespace(
+        host="n1", started=0, problems={}, jobs=[job], open_alerts=[alert], recent_alerts=[], recent_ends=[]
+    )
+    assert status_text(status).splitlines()[4].split()[-3:] == ["2", "1.50", "s"]

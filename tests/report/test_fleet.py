@@ -10,7 +10,8 @@ from rankwatch.records.alert import Culprit, Evidence
 from rankwatch.store.history import History
 from rankwatch.store.job_folder import append_entry
 from rigs.entries import fault_at
-from rigs.service import RANKWATCH, ROOT, rankwatch
+from rigs.mpi import job_environment
+from rigs.service import RANKWATCH, ROOT, rankwatch, running_daemon
 
 BACKUP = Culprit(9, 9, "gzip", 0, ["sh", "backup-agent"], "/system.slice/backup.service", "backup.service")
 
@@ -90,3 +91,10 @@ def test_the_check_for_nhc_fails_only_on_a_node_that_should_be_drained(folder, t
     script += f"RANKWATCH_COMMAND={command} check_rankwatch --config {tmp_path}/config"
     result = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (bool(said), said)
+
+
+def test_history_finds_the_stores_of_the_running_daemon(folder, socket_path, tmp_path):
+    (config := tmp_path / "c").write_text(f'job_folder = "{folder}"')
+    with running_daemon(socket_path, "--config", config):
+        result = rankwatch("history", "--json", env=job_environment(RANKWATCH_SOCKET=socket_path))
+    assert len(json.loads(result.stdout)) == 9

@@ -1,5 +1,6 @@
 """Real jobs that hang, or seem to, under `run` on one node. They mostly wait, so all run at once."""
 
+import re
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -17,11 +18,13 @@ PROGRAMS = Path(__file__).parent / "programs"
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cases")
-    early, spawns = (
-        OPEN_MPI.build(PROGRAMS / f"{name}.c", folder / name, "-g", "-w") for name in ("finalize_on_error", "spawns")
+    early, spawns, first = (
+        OPEN_MPI.build(PROGRAMS / f"{name}.c", folder / name, "-g", "-w")
+        for name in ("finalize_on_error", "spawns", "first_call")
     )
     jobs = {
         "early": OPEN_MPI.launch(early, bind="none"),
+        "first": OPEN_MPI.launch(first, bind="none"),
         "raises": OPEN_MPI.launch(sys.executable, PROGRAMS / "raises.py", bind="none"),
         "task": OPEN_MPI.launch(sys.executable, PROGRAMS / "long_task.py", bind="none"),
         "spawns": OPEN_MPI.launch(spawns, ranks=1, bind="none"),
@@ -83,3 +86,9 @@ def test_a_spawned_worker_has_a_number_of_its_own(ran):
     first = ran["spawns"].hangs[0]
     assert (first["ranks"], [one["ranks"] for one in first["evidence"]["others"]]) == ([1], [[0]])
     assert "spawned as rank 0 of a world of its own, asleep" in ran["spawns"].said
+
+
+def test_a_deadlock_in_the_first_call_gets_a_summary(ran):
+    assert re.search(r"first_call hung for .* It was deadlocked\.\n.* 100% faults", ran["first"].said), ran[
+        "first"
+    ].said

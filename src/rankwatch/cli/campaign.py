@@ -93,7 +93,7 @@ def run(options: Namespace) -> None:
         seed=options.seed,
         share=options.shard or _shard_of_array_task(options.environment),
     )
-    configure_logs()
+    configure_logs(plain=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the job is stopped too
     for folder in record_campaign(campaign, options.output, options.environment, load_model()):
         print(folder)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from rankwatch.campaign import faults
 from rankwatch.records import defaults
-from rankwatch.records.errors import UsageError
+from rankwatch.records.errors import RankwatchError, UsageError
 
 if TYPE_CHECKING:
     from rankwatch.daemon.settings.config import Config
@@ -56,7 +56,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--method",
             choices=("default", "paper"),
-            help="`paper` is the paper's final method, for the applications that the model was trained on",
+            help="`paper` is that of Bronevetsky et al., for the applications that the model was trained on",
         )
         self.add_argument(
             "--no-proc",
@@ -147,10 +147,19 @@ def daemon_config(options: argparse.Namespace) -> tuple[Path | None, dict[str, s
 
 
 def stores_config(options: argparse.Namespace) -> "Config":
+    """A store that nothing names is where the running daemon has it."""
+    from msgspec.structs import replace
+
     from rankwatch.daemon.settings.config import load_config
+    from rankwatch.store.status_file import read_status
 
     path, flags = daemon_config(options)
-    return load_config(path, flags | ({"job_folder": options.job_folder} if options.job_folder else {}))
+    config = load_config(path, flags | ({"job_folder": options.job_folder} if options.job_folder else {}))
+    try:
+        status = read_status(config.socket)
+    except (RankwatchError, OSError):
+        return config
+    return replace(config, state=config.state or status.state, job_folder=config.job_folder or status.job_folder)
 
 
 def job_command(options: argparse.Namespace) -> list[str]:

@@ -9,6 +9,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from rankwatch.cli.parsing import Parser, page
+from rankwatch.records.errors import UsageError
 
 
 def add_arguments(parser: Parser) -> None:
@@ -27,6 +28,10 @@ def run(options: Namespace) -> int:
     from rankwatch.report.page import render_as
     from rankwatch.store.models import FAULT_MODELS, load_model
 
+    if options.trace.suffix == ".json":
+        raise UsageError(
+            f"{options.trace} is not a trace from `run --record`; for a summary's page, use `run --report`"
+        )
     check_outputs([options.output], [*files_of(options.trace), options.model or FAULT_MODELS.shipped])
     findings = gather(options.trace, load_model(options.model))
     replace_files({options.output: render_as(findings, options.output)})

@@ -54,7 +54,7 @@ def run(options: Namespace) -> int:
     _check_files(options, command, [options.model or FAULT_MODELS.shipped, options.code_model or CODE_MODELS.shipped])
     for descriptor in options.closed_streams:  # the job finds them closed, as it would without us
         os.set_inheritable(descriptor, False)
-    configure_logs()
+    configure_logs(plain=True)
     return run_job(
         command,
         {**options.environment, **first_faults},

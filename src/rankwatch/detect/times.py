@@ -34,7 +34,8 @@ class JobTimes:
     def take(self, thread: Thread, cpu: int, use: Any) -> None:
         """Of a rank's threads, the one that has waited longest in MPI stands for it."""
         known = self._by_rank.get(thread.rank.rank)
-        if use["seen"] > 0 and (not known or use["seen"] - use["useful"] > known.waited):
+        entered = use["column_seconds"] > 0  # a rank that hangs in its first call has been seen no further
+        if entered and (not known or (use["seen"] - use["useful"], use["seen"]) > (known.waited, known.use["seen"])):
             sites = np.sort(use["sites"][use["sites"]["passes"] > 0], order="seconds")[-_SITES_A_RANK:]
             regions = [
                 RegionTime(thread.region(site["context"]), seconds, float(site["passes"]), seconds, seconds, 1)
@@ -77,7 +78,8 @@ class JobTimes:
 
 def _useful(one: _RankUse) -> float:
     """Batches that were dropped are taken to be like the others."""
-    return max(float(one.use["useful"] * max((one.use["until"] - one.use["began"]) / one.use["seen"], 1.0)), 0.0)
+    whole = (one.use["until"] - one.use["began"]) / max(one.use["seen"], 1e-9)
+    return max(float(one.use["useful"] * max(whole, 1.0)), 0.0)
 
 
 def _core_slowness(use: Any) -> float | None:

@@ -70,7 +70,7 @@ def run_job(
             alerts, ends = _watch(daemon, job, users, opened[files.alerts] if files.alerts else None, killer)
             ends = [fingerprint(replace(end, user=users.of(end.uid)), codes) for end in ends]
             summary = summarise(ends, alerts, named_hosts(command))
-            for line in closing_lines(summary, alerts, ends):
+            for line in closing_lines(summary, alerts, ends, failed=bool(job.returncode)):
                 _say(line)
             for path, data in _results(files, summary, ends).items():
                 _write(opened[path].replace, data)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import groupby
 
 from rankwatch.records.alert import Alert, Culprit, Region
 from rankwatch.records.kinds import Cause, Kind, rule_of
@@ -38,12 +39,12 @@ def explain(alert: Alert, name_site: NameSite) -> str:
         positions=positions(evidence.regions, name_site) or some_ranks(alert.ranks),
     )
     if evidence.reason in ENDLESS:
-        seen = f"They stand so: {positions(evidence.regions, name_site)}"
+        seen = f"Where they stopped: {positions(evidence.regions, name_site)}"
     measured = [form.format(value) for name, value in evidence.measurements.items() if (form := MEASURED.get(name))]
     sentences = [
         evidence.verdict,
         f"{seen}.",
-        evidence.others and f"They stand so: {positions(evidence.others, name_site)}.",
+        evidence.others and f"Where the others are: {positions(evidence.others, name_site)}.",
         measured and f"Measured: {'; '.join(measured)}.",
         alert.culprit and alert.cause in (Cause.EXTERNAL, Cause.NODE) and _origin(alert.culprit),
         advice_on(alert),
@@ -64,7 +65,8 @@ def advice_on(alert: Alert) -> str | None:
 
 def _origin(culprit: Culprit) -> str | None:
     home = f"the service {culprit.service}" if culprit.service else f"the cgroup {culprit.cgroup}"
-    facts = [f"was started by {', under '.join(culprit.parents[:3])}"] * bool(culprit.parents)
+    parents = [name for name, _ in groupby(culprit.parents)][:3]
+    facts = [f"was started by {', under '.join(parents)}"] * bool(parents)
     facts += [f"is in {home}"] * (culprit.cgroup not in (None, "/"))
     return f"The culprit {' and '.join(facts)}." if facts else None
 

@@ -86,8 +86,8 @@ def describe(alert: Alert) -> str:
     """It begins with the time at which the fault began or, once it has closed, ended."""
     moment = alert.end or alert.start
     when = f"{clock_time(moment)}.{int(moment % 1 * 10)}"
-    within = "of" if len(alert.ranks) == 1 else "between them in"
-    length = "so far" if alert.end is None else f"{within} {alert.end - alert.start:.2f} s"
+    within, so_far = ("of", "so far") if len(alert.ranks) == 1 else ("between them in", "between them so far")
+    length = so_far if alert.end is None else f"{within} {alert.end - alert.start:.2f} s"
     kind = alert.cause if alert.type == FaultType.UNKNOWN and alert.cause in (Cause.QUOTA, Cause.IO) else alert.type
     hosts = alert.evidence.hosts if alert.evidence and alert.evidence.hosts else [alert.host]
     where = " and ".join(hosts) if len(hosts) <= 2 else f"{hosts[0]} and {len(hosts) - 1:,} more nodes"

@@ -101,12 +101,12 @@ def _sources(
     job_id: str, config: Config, status: Status | None, complain: Callable[[str], None]
 ) -> Iterator[tuple[str, list[Entry]]]:
     """The freshest comes last."""
-    if folder := config.job_folder or (status and status.job_folder):
+    if folder := config.job_folder:
         try:
-            yield str(folder), list(read_entries(Path(str(folder)), job_id, complain))
+            yield folder, list(read_entries(Path(folder), job_id, complain))
         except (RankwatchError, OSError) as error:
             complain(str(error))
-    history = History(Path(config.state or (status.state if status else None) or defaults.STATE))
+    history = History(Path(config.state or defaults.STATE))
     try:
         if history.path.exists():
             yield str(history.path), history.of_job(job_id)

@@ -74,10 +74,12 @@ def _launch_words(parts: list[JobEnd]) -> str:
     words += f" ran for {duration(max(part.profile.wall_seconds for part in parts))}"
     words += f" on {counted(nodes, 'node')}, with {counted(first.profile.ranks, 'rank')}"
     words += f", of which only {heard} reported." if heard < first.profile.ranks else "."
+    finalized = all(part.finalized for part in parts)
+    words += "" if finalized else " It did not reach MPI_Finalize."
     calls = add_calls(call for part in parts for call in part.profile.calls.items())
     if calls and (wall := sum(part.profile.wall_seconds * part.profile.ranks_read for part in parts)):
         share, longest = sum(call.seconds for call in calls.values()) / wall, max(calls, key=lambda c: calls[c].seconds)
-        words += f" It spent {min(share, 1):.0%} of its time in MPI, most of that in {longest}."
-    words += "" if all(part.finalized for part in parts) else " It did not reach MPI_Finalize."
+        where = "MPI" if finalized else "MPI calls that returned"
+        words += f" It spent {min(share, 1):.0%} of its time in {where}, most of that in {longest}."
     flags = sorted({flag for part in parts for flag in part.flags})
     return words + (f" It was flagged {' and '.join(flags)}." if flags else "")

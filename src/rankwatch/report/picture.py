@@ -31,7 +31,7 @@ def draw(found: JobFindings) -> bytes:
     figure = Figure((_WIDTH_INCHES, 2 * panel_inches + 1.1), layout="constrained")
     panels = (
         ("Abnormality: of victims, and of the ranks that wait for them", timeline.abnormality(), (3, 10)),
-        ("Time lost, in %: of victims alone", 100 * timeline.lost_share(), (5, 100)),
+        ("Time lost, in %: of victims alone, against the job's baseline", 100 * timeline.lost_share(), (5, 100)),
     )
     for axes, (title, values, top_range) in zip(figure.subplots(2, sharex=True), panels, strict=True):
         axes.set_title(title, loc="left", fontsize=10)
@@ -39,7 +39,7 @@ def draw(found: JobFindings) -> bytes:
         top = float(np.clip(np.nan_to_num(values).max(), *top_range))
         _heat_map(axes, timeline.ranks, values, top, values.shape[1] * timeline.column_seconds / unit_seconds)
         _mark(axes, found, unit_seconds, panel_inches)
-    axes.set_xlabel(f"{unit} since the job entered MPI")
+    axes.set_xlabel(f"{unit} since the job entered MPI" + "; red boxes are alerts" * bool(found.reports))
     png = BytesIO()
     figure.savefig(png, format="png", dpi=150, metadata={"Software": None})
     return png.getvalue()

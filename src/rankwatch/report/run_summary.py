@@ -9,16 +9,18 @@ from rankwatch.records.text import counted, describe_end, printable
 from rankwatch.report.answers.text import detail_lines, split_line
 from rankwatch.report.symbols import last_positions, told
 
-NOTHING_WATCHED = (
+_NOTHING_WATCHED = (
     "nothing was watched: the shim needs a rank that is linked dynamically to an MPI that it knows, "
     "and RANKWATCH_DISABLE unset"
 )
 
 
-def closing_lines(summary: JobSummary | None, alerts: list[Alert], ends: list[JobEnd]) -> Iterator[str]:
-    """There is no summary under the paper's method, or of a job that made no call after MPI_Init."""
+def closing_lines(
+    summary: JobSummary | None, alerts: list[Alert], ends: list[JobEnd], failed: bool = False
+) -> Iterator[str]:
+    """There is no summary under the paper's method."""
     if not ends:
-        yield NOTHING_WATCHED
+        yield "nothing was watched: the command failed, and no rank had reported" if failed else _NOTHING_WATCHED
     if summary:
         yield from (printable(summary.verdict), split_line(summary))
     for end in ends:

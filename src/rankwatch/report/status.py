@@ -19,10 +19,11 @@ def status_text(status: Status) -> str:
             printable(job.program),
             f"{job.ranks_here} of {job.ranks}",
             duration(job.seconds),
-            str(job.faults),
-            f"{job.lost_seconds:.2f} s",
+            str(job.faults + len(going_on)),
+            f"{job.lost_seconds + sum(alert.lost_seconds for alert in going_on):.2f} s",
         ]
         for job in status.jobs
+        for going_on in [[alert for alert in status.open_alerts if (alert.uid, alert.run) == (job.uid, job.run)]]
     ]
     table = aligned([["job", "user", "program", "ranks", "time", "faults", "lost"], *rows]) if rows else ""
     ends = [

@@ -12,7 +12,7 @@ from rankwatch.report.answers.summary import summarise
 from rankwatch.report.answers.text import percents
 from rankwatch.report.run_summary import closing_lines
 from rigs.answers import ended, hung, job, robbed, summary_of
-from rigs.service import FIXTURES
+from rigs.service import FIXTURES, rankwatch
 
 
 def shares(summary):
@@ -163,3 +163,29 @@ def test_a_fault_is_named_even_if_the_other_run_was_as_slow_by_chance():
     calm, hit = summary_of(job(0, 0).run(10)), summary_of(robbed(job(0, 0).run(4), [0], 3).run(3))
     assert [compare(*pair).change for pair in ((calm, hit), (hit, calm), (hit, hit))] == ["fault", "fault", "none"]
     assert "But in A, the job lost time to hog" in compare(hit, calm).verdict
+
+
+def test_a_run_that_crashed_is_no_speed_up_and_another_program_is_pointed_out():
+    whole, crashed = summary_of(job(0, 0.6).run(10)), summary_of(job(0, 0.6).run(3), finalized=False)
+    assert crashed.verdict.startswith("solver did not reach MPI_Finalize. It spent")
+    assert compare(whole, crashed).change == "unfinished"
+    assert compare(crashed, whole).verdict.startswith("A did not reach MPI_Finalize")
+    assert compare(whole, replace(whole, program="other")).verdict.startswith("A ran solver, and B ran other. Nothing")
+
+
+def test_a_fault_that_took_the_same_share_of_both_runs_is_not_the_change():
+    usual, longer = (summary_of(job(0, 0).hit([0], seconds, 0.5)) for seconds in (10, 20))
+    assert longer.delay_seconds - usual.delay_seconds > 4
+    assert compare(usual, longer).change == "more_work"
+
+
+def test_a_command_that_fails_is_not_blamed_on_the_shim():
+    assert ["shim" in next(closing_lines(None, [], [], failed)) for failed in (False, True)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"), [(["fingerprint", "identify"], "--profile"), (["report", "-o", "p.html"], "--report")]
+)
+def test_a_summary_given_to_another_command_is_met_with_the_flag_that_makes_its_file(tmp_path, command, flag):
+    result = rankwatch(*command, FIXTURES / "summary-1.json", cwd=tmp_path)
+    assert (result.returncode > 0, f"`run {flag}`" in result.stderr) == (True, True)

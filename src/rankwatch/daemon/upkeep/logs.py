@@ -1,4 +1,4 @@
-"""Logs are JSON lines on stderr, so that a process's name cannot forge a line or drive a terminal."""
+"""A daemon's logs are JSON lines on stderr, so that a process's name cannot forge a line or drive a terminal."""
 
 import atexit
 import io
@@ -10,6 +10,9 @@ from collections import deque
 from typing import TextIO, cast
 
 import structlog
+from structlog.typing import EventDict
+
+from rankwatch.records.text import printable
 
 MAX_WAITING_BYTES = 1 << 20
 
@@ -85,7 +88,13 @@ class LogStream(io.TextIOBase):
         return None
 
 
-def configure_logs(stderr_closed: bool = False) -> LogStream:
+def _as_sentence(_logger: object, _method: str, entry: EventDict) -> str:
+    facts = ", ".join(f"{key}: {value}" for key, value in entry.items() if key not in ("event", "level", "timestamp"))
+    return printable(f"rankwatch: {entry['level']}: {entry['event'].replace('_', ' ')}" + f" ({facts})" * bool(facts))
+
+
+def configure_logs(stderr_closed: bool = False, plain: bool = False) -> LogStream:
+    """`plain` is for a command whose stderr a person reads."""
     stream = LogStream(None if stderr_closed else sys.stderr.fileno())
     atexit.register(stream.drain)
     structlog.configure(
@@ -93,7 +102,7 @@ def configure_logs(stderr_closed: bool = False) -> LogStream:
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
+            _as_sentence if plain else structlog.processors.JSONRenderer(),
         ],
         logger_factory=structlog.WriteLoggerFactory(cast(TextIO, stream)),
     )

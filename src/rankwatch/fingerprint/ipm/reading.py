@@ -13,6 +13,7 @@ from rankwatch.fingerprint.ipm.window import Window
 # A task counts as well as the root, because the header is rank 0's and may come late or be lost.
 _XML_START = rb"<(?:ipm_job_profile[\s>]|ipm>|task\s[^<>]{0,1000}ipm_version=)"
 _START = re.compile(_XML_START + b"|" + BANNER_START.pattern)
+_SUMMARY_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{(?=[\s\S]{0,2000}"run_seconds")')
 _ANYTHING = re.compile(b"")
 
 
@@ -31,6 +32,8 @@ def _read(window: Window) -> Log:
     window.search(_ANYTHING, 0)
     if PROFILE_START.match(window.text):
         return read_own_profile(window.text)
+    if _SUMMARY_START.match(window.text):
+        raise ContentError("is a job's summary, which lists no calls; give the file from `run --profile`")
     start = window.search(_START, 0)
     if start is None:
         raise ContentError("is not an IPM log: it has neither IPM's XML nor its banner" if window.text else "is empty")

@@ -32,10 +32,11 @@ def draw(summary: JobSummary, alerts: list[Alert]) -> bytes:
     extent = (0, columns * timeline.column_seconds / scale, len(cells) - 0.5, -0.5)
     shares = np.where(cells == UNSEEN, np.nan, cells / FULL)
     image = axes.imshow(shares, colours, vmin=0, vmax=1, aspect="auto", interpolation="nearest", extent=extent)
-    figure.colorbar(image, format=PercentFormatter(1), label="useful work", pad=0.01, aspect=12)
+    figure.colorbar(image, format=PercentFormatter(1), label="time outside MPI", pad=0.01, aspect=12)
     ticks = [int(at) for at in MaxNLocator(12, integer=True).tick_values(0, len(rows)) if 0 <= at < len(rows)]
     axes.set_yticks(ticks, [str(rows[at].first) for at in ticks])
-    axes.set(xlabel=f"{unit} since MPI_Init", ylabel="rank", xlim=(0, max(timeline.seconds, 1e-3) / scale))
+    key = "; red boxes are alerts" * bool(alerts)
+    axes.set(xlabel=f"{unit} since MPI_Init{key}", ylabel="rank", xlim=(0, max(timeline.seconds, 1e-3) / scale))
     for number, alert in enumerate(alerts[:_MAX_MARKS], 1):
         ranks = np.sort(alert.ranks)
         hit = [

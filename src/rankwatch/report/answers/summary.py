@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from rankwatch.records.alert import Alert
 from rankwatch.records.job_summary import Efficiency, JobSummary, NamedRegion, NodeUse, Timeline, Use
-from rankwatch.records.kinds import FaultType
+from rankwatch.records.kinds import FaultType, Kind
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.ranks import some_ranks
+from rankwatch.records.reasons import ENDLESS
 from rankwatch.records.text import core_time, counted, duration
 from rankwatch.records.times import Times
 from rankwatch.report.answers.launches import Launch, launches_of
@@ -113,12 +114,15 @@ def _unwatched(launch: Launch, times: Times, named_hosts: Sequence[str]) -> Iter
 
 def _verdict(summary: JobSummary) -> str:
     faults, losses = [part for part in summary.parts if part.name == "fault"], large_losses(summary)
-    hangs = {alert.id for alert in summary.alerts if alert.type == FaultType.HANG}
+    hangs = {alert.id: alert.evidence for alert in summary.alerts if alert.type == FaultType.HANG}
     job, lost = summary.program, summary.core_seconds_of("fault")
     hang = next((part for part in faults if part.alert_id in hangs), None)
     if hang and not summary.finalized:
         stood = duration(hang.delay_seconds or 0)
-        return f"{job} hung for {stood} until it was ended, which cost {core_time(hang.core_seconds)}."
+        proof = hangs[hang.alert_id or ""]
+        proven = " It was deadlocked." if proof and proof.finding == Kind.DEADLOCK and proof.reason in ENDLESS else ""
+        return f"{job} hung for {stood} until it was ended, which cost {core_time(hang.core_seconds)}.{proven}"
+    job += "" if summary.finalized else " did not reach MPI_Finalize. It"
     if faults and (not losses or lost >= losses[0].core_seconds or lost >= 0.1 * summary.core_seconds):
         to = faults[0].what if len(faults) == 1 else f"{len(faults):,} faults, most of all {faults[0].what}"
         if summary.delay_seconds < _NOTABLE_DELAY * summary.run_seconds:
@@ -131,6 +135,5 @@ def _verdict(summary: JobSummary) -> str:
         return f"{job} spent {worst.share:.0%} of its core time {how}, which is {core_time(worst.core_seconds)}."
     useful = f"{summary.parts[0].share:.0%} of its core time was useful work"
     if summary.unwatched or not summary.finalized:
-        ended = "" if summary.finalized else " did not reach MPI_Finalize, and"
-        return f"{job}{ended} showed no fault as far as it was watched; {useful}."
+        return f"{job} showed no fault as far as it was watched; {useful}."
     return f"{job} ran well, with no faults: {useful}."
