@@ -163,6 +163,26 @@ def test_a_pid_that_comes_back_after_another_users_job_had_it():
     node.teardown()
 
 
+def test_a_batch_that_comes_late_does_not_turn_back_a_threads_time():
+    node = Node()
+    node.a_job_runs()
+    node.restart()
+    node.delay_a_batch(index=0, last=False)
+    node.fork(index=0, pid=103)
+    node.behave(habits=[{"lost": 0.5}, {"lost": 0.5}, {"pace": 1.5, "core": FakeCore(clock=1.5)}], seconds=0.1)
+    node.start(cpu=0, pid=102, rank=0, run="a", uid=1000)
+    node.delay_a_batch(index=2, last=False)
+    node.behave(habits=[{"lost": 0.5}], seconds=0.5)
+    node.restart()
+    node.take_a_core(culprit=900, index=0)
+    node.behave(habits=[{}], seconds=0.1)
+    node.start(cpu=0, pid=100, rank=0, run="a", uid=1000)
+    node.take_a_core(culprit=900, index=0)
+    node.behave(habits=[{"pace": 1.5, "core": FakeCore(gaps=0.3)}], seconds=0.5)
+    node.deliver_a_batch(again=False, index=0)
+    node.teardown()
+
+
 @pytest.mark.long
 @pytest.mark.timeout(0)
 def test_the_engine_keeps_its_promises_for_ten_minutes():

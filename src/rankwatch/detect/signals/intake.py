@@ -204,7 +204,8 @@ def _take_batch(
     note_probes(probes, readings, speeds[slot])
     note_progress(contexts, events, readings, progress[slot], start_ns, end_ns)
     note_time_use(contexts, events, readings, probes, time_use[slot], start, (enters, leaves))
-    thread["events_until_ns"], thread["cpu"], thread["ending"] = end_ns, cpu, last
+    thread["events_until_ns"] = max(thread["events_until_ns"], end_ns)  # a batch may come after a later one
+    thread["cpu"], thread["ending"] = cpu, last
     return used
 
 

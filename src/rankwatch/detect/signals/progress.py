@@ -46,7 +46,7 @@ def note_progress(
         step, faded = max(longest, polled), _STEP_FADING * span
         progress["repeated_seconds"] = max(min(step, progress["step_seconds"]), progress["repeated_seconds"] - faded)
         progress["step_seconds"] = max(step, progress["step_seconds"] - faded)
-        progress["moved_ns"] = end_ns
+        progress["moved_ns"] = max(progress["moved_ns"], end_ns)
     kept = math.exp(-span / max(_MEMORY_SECONDS, _MEMORY_STEPS * progress["step_seconds"]))
     progress["watched"] = kept * progress["watched"] + span
     progress["computed"] = kept * progress["computed"] + outside
