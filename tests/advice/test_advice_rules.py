@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rankwatch.accounting.functions import FunctionTimes
 from rankwatch.advice import rules
 from rankwatch.advice.table import RULES
-from rankwatch.records.account import Spent
+from rankwatch.records.account import Ending, Spent
 from rankwatch.records.launch_setting import LaunchSetting
 from rankwatch.records.processes import Allocation, FileUse, Work
 from rankwatch.records.profile import CallTotal
@@ -74,6 +74,15 @@ def test_a_large_loss_that_no_rule_explains_gets_no_advice():
 
 def test_uneven_work_gains_what_the_others_wait():
     assert gains(summary_of(lambda _, rank: Step(0.1 if rank else 0.04))) == {"imbalance": pytest.approx(0.3, abs=0.01)}
+
+
+@pytest.mark.parametrize(
+    ("ending", "advised"),
+    [(Ending(kind="exit", exit_code=1), False), (Ending(kind="signal", signal="SIGSEGV"), False),
+     (Ending(kind="time_limit"), True), (Ending(kind="signal", signal="SIGTERM"), True)],
+)  # fmt: skip
+def test_a_job_that_broke_is_not_told_how_to_be_faster_but_one_that_was_cut_short_is(ending, advised):
+    assert bool(summary_of(lambda _, rank: Step(0.1 if rank else 0.04), ending=ending).advice) == advised
 
 
 def by_rank(*ranks):

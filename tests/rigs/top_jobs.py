@@ -27,7 +27,7 @@ def _healthy():
     stacks = [(0, Activity.COMPUTING, 0.02, "*solve main")] * 70 + [(0, Activity.MPI, 0.02, "MPI_Wait *halo main")] * 5
     stacks += [(0, Activity.COMPUTING, 0.02, "dgemm *update main")] * 25
     summary = Launch(4).run(2, lambda number, rank: Step(compute=0.095), transfer=0.005).so_far()
-    return replace(summary, functions=Names(profile_of(*stacks), 0, 0).functions())
+    return replace(summary, functions=Names(profile_of(*stacks), 0, 0).functions({}))
 
 
 def _uneven():

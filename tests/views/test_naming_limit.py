@@ -2,8 +2,7 @@ import os
 import subprocess
 import time
 
-from rankwatch.summary.naming_limit import time_limit
-from rankwatch.summary.symbols import places_in
+from rankwatch.summary.symbols import places_in, time_limit
 
 
 def test_past_the_limit_only_places_that_were_named_before_have_names(tmp_path):

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from rankwatch.records.status import RunningJob
+from rankwatch.summary.symbols import alert_item
+from rankwatch.views.run_summary import live_alert_lines
 from rankwatch.views.status import status_text
-from rankwatch.wording.text import describe, describe_end, json_text
+from rankwatch.wording.text import clock_time, describe, describe_end, json_text
 from rigs.accounts import Launch, Step
 from rigs.scenes import Scene
 
@@ -18,6 +20,16 @@ def test_an_alert_reads_as_one_sentence():
         " closed [info] core shared with a busy process on n1, job run: "
         "rank 1 lost 0.50 s of 1.00 s to hog (pid 900, uid 0)"
     )
+
+
+def test_under_run_an_alert_has_no_jargon_and_is_told_again_as_going_on_now():
+    (alert,) = Scene().run(1).hit([1], 1).run(1).closed
+    graver = replace(alert, state="open", severity="page", end=None)
+    words = "core shared with a busy process on n1: rank 1 lost 0.50 s so far to hog (pid 900, uid 0)"
+    told = [live_alert_lines(graver, again)[0].partition(" ") for again in (False, True)]
+    assert [rest for _, _, rest in told] == [f"alert: {words}", f"still going on: {words}"]
+    assert told[1][0] != clock_time(alert.start)
+    assert alert_item(graver)[0] == f"  From {clock_time(alert.start)}, {words}"
 
 
 def test_the_loss_of_several_ranks_reads_as_their_sum():

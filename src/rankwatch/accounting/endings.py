@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from rankwatch.records.account import Ending, NodeAccount
+from rankwatch.records.account import FROM_OUTSIDE, Ending, NodeAccount
 from rankwatch.records.processes import Command, Exit, SlurmEnding, SlurmWord
 
-_FROM_OUTSIDE = ("SIGTERM", "SIGINT", "SIGHUP")  # a launcher sends these, and SIGKILL, to the ranks that are left
 _SAME_MOMENT_SECONDS = 0.05  # a peer can notice a crash, and exit, before the kernel has cleared the crash away
 _SHELLS_OFFSET = 128
 
@@ -62,16 +61,16 @@ def first_failure(endings: Sequence[Ending]) -> Ending:
     first = min(close, key=lambda one: (_likely_a_consequence(one), one.kind != "abort", one.time or 0.0))
     together = [one for one in close if (one.kind, one.signal) == (first.kind, first.signal)]
     found_gone_together = first.kind == "unknown" and sum(one.time == first.time for one in together) > 1
-    if found_gone_together or (first.signal in _FROM_OUTSIDE and len(together) > 1):
+    if found_gone_together or (first.signal in FROM_OUTSIDE and len(together) > 1):
         first = replace(first, rank=None, region=None)
-    return by_scheduler[0] if by_scheduler and first.signal in (*_FROM_OUTSIDE, "SIGKILL", None) else first
+    return by_scheduler[0] if by_scheduler and first.signal in (*FROM_OUTSIDE, "SIGKILL", None) else first
 
 
 def first_of_nodes(accounts: Sequence[NodeAccount]) -> Ending:
     """Under `run`, another node may be watched only after its rank has died, and then its time of death is too late."""
     first = first_failure([one.ending for one in accounts])
     unread = [one.ending for one in accounts if not one.memory and one.ending.kind not in ("finished", "running")]
-    ended_by_launcher = first.kind == "signal" and first.signal in (*_FROM_OUTSIDE, "SIGKILL")
+    ended_by_launcher = first.kind == "signal" and first.signal in (*FROM_OUTSIDE, "SIGKILL")
     return unread[0] if ended_by_launcher and len(unread) == 1 else first
 
 
@@ -90,7 +89,7 @@ def of_job(launches: Sequence[Ending], command: Ending | None) -> Ending:
         return next((one for one in launches if one.kind == "running"), failed or first_failure(launches))
     if not failed:
         return command
-    from_outside = command.kind in ("time_limit", "cancelled") or command.signal in _FROM_OUTSIDE
+    from_outside = command.kind in ("time_limit", "cancelled") or command.signal in FROM_OUTSIDE
     if from_outside and launches[-1].kind != "finished":
         return replace(command, region=launches[-1].region)
     if command.kind == "out_of_memory" and _likely_a_consequence(failed):
@@ -108,5 +107,5 @@ def of_job(launches: Sequence[Ending], command: Ending | None) -> Ending:
 
 def _likely_a_consequence(ending: Ending) -> bool:
     """Anything but a crash may be what a rank does on hearing of one, or what a launcher does about one."""
-    crashed = ending.kind == "signal" and ending.signal not in (*_FROM_OUTSIDE, "SIGKILL")
+    crashed = ending.kind == "signal" and ending.signal not in (*FROM_OUTSIDE, "SIGKILL")
     return not (crashed or ending.kind == "out_of_memory")

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from rankwatch.records.functions import (
@@ -27,6 +27,7 @@ _LEAST_SAMPLES = 100  # with these, a share is seldom off by 10 points
 _DEVIATIONS = 4  # of chance, which a difference must pass, since it is the greatest of many
 _WAITING = (Activity.MPI, Activity.SPINNING)
 _Key = TypeVar("_Key")
+_Halving = Callable[[Mapping[_Key, float], int], dict[_Key, float]]
 
 
 class _Entry(NamedTuple):
@@ -135,7 +136,7 @@ class FunctionTimes:
             through = frames[site], frames[own - 1], frames[own]
             _count(self._through, _Entry(Activity.MPI, through, stack.places[own], stack.places[site]), seconds)
         if self._keep_stacks:
-            _count_stack(self._stacks, _Entry(activity, frames), seconds)
+            _count(self._stacks, _Entry(activity, frames), seconds, halve=_folded)
         if rank is not None and seconds:
             working = None if activity in _WAITING else frames[own] if own >= 0 else named
             self._ranks[rank].add(working, seconds)
@@ -150,7 +151,7 @@ class FunctionTimes:
         if script := next((one.path for one in reversed(frames) if not _starts_scripts(one.path)), None):
             _count(self._scripts, script, stack.seconds, MAX_KEPT_A_RANK)
         if self._keep_stacks:
-            _count_stack(self._python_stacks, _Entry(stack.activity, frames), stack.seconds)
+            _count(self._python_stacks, _Entry(stack.activity, frames), stack.seconds, halve=_folded)
 
 
 def frames_of(profile: FunctionProfile, indexes: Iterable[int]) -> tuple[Function, ...]:
@@ -163,9 +164,8 @@ def joined(profiles: Sequence[FunctionProfile], same_ranks: bool = False) -> Fun
     tables, shares = _Tables(), defaultdict[Function, _Shares](_Shares)
     compared = sorted(profiles, key=lambda one: sum(one.seconds.values()))[-1:] if same_ranks else profiles
     for profile in compared:
-        for one in profile.by_rank:
-            (function,) = frames_of(profile, [one.function])
-            shares[function] = shares[function].plus(_Shares(one.total, one.most, one.rank, one.samples))
+        for function, own in _shares_in(profile).items():
+            shares[function] = shares[function].plus(own)
 
     def summed(table: str) -> dict[_Entry, float]:
         sums: dict[_Entry, float] = defaultdict(float)
@@ -194,11 +194,14 @@ def joined(profiles: Sequence[FunctionProfile], same_ranks: bool = False) -> Fun
 
 
 def differences(profile: FunctionProfile) -> list[RankDifference]:
-    shares = {
+    return _differences(_shares_in(profile), profile.ranks)
+
+
+def _shares_in(profile: FunctionProfile) -> dict[Function, _Shares]:
+    return {
         frames_of(profile, [one.function])[0]: _Shares(one.total, one.most, one.rank, one.samples)
         for one in profile.by_rank
     }
-    return _differences(shares, profile.ranks)
 
 
 def _differences(shares: Mapping[Function, _Shares], ranks: int) -> list[RankDifference]:
@@ -260,18 +263,12 @@ def _heaviest(sums: Mapping[_Key, float], most: int) -> dict[_Key, float]:
     return dict(sorted(sums.items(), key=lambda item: -item[1])[:most])
 
 
-def _count(sums: dict[_Key, float], key: _Key, seconds: float, most: int = MAX_KEPT) -> None:
-    """When a table is full, its lighter half is forgotten."""
+def _count(
+    sums: dict[_Key, float], key: _Key, seconds: float, most: int = MAX_KEPT, halve: _Halving[_Key] = _heaviest
+) -> None:
+    """When a table is full, its lighter half is forgotten, or folded into the rest."""
     if key not in sums and len(sums) >= most:
-        kept = _heaviest(sums, most // 2)
-        sums.clear()
-        sums.update(kept)
-    sums[key] = sums.get(key, 0.0) + seconds
-
-
-def _count_stack(sums: dict[_Entry, float], key: _Entry, seconds: float) -> None:
-    if key not in sums and len(sums) >= MAX_KEPT:
-        kept = _folded(sums, MAX_KEPT // 2)
+        kept = halve(sums, most // 2)
         sums.clear()
         sums.update(kept)
     sums[key] = sums.get(key, 0.0) + seconds

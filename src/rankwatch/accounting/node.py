@@ -85,7 +85,12 @@ def of_command(
     """All of its processes but the ranks, their descendants and their launchers."""
     uses = [_of_others(family) for family in group.families.values()]
     account = _account(span, uses, group, table, 0, endings.of_command(command, span.clock_offset))
-    return replace(account, scope="command", stuck_in_init=stuck, started_through=min(group.names, default=None))
+    launched = [one.use for one in group.members if one.use.launched_as and one.was_busy]
+    copies = 0 if any(use.in_mpi for use in launched) else len({use.launched_as for use in launched})
+    return replace(
+        account, scope="command", stuck_in_init=stuck, started_through=min(group.names, default=None),
+        copies=copies if copies > 1 else 0,
+    )  # fmt: skip
 
 
 def of_scheduled(span: Span, group: Group, table: ProcessTable, ending: Ending, is_script: bool) -> NodeAccount:

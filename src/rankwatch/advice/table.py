@@ -7,7 +7,9 @@ from importlib import import_module
 from msgspec.structs import replace
 
 from rankwatch.advice.measurements import Measurements
+from rankwatch.records.account import FROM_OUTSIDE
 from rankwatch.records.advice import Advice, SiteAdvice
+from rankwatch.records.job_summary import JobEnding
 
 MAX_ADVICE = 3
 MIN_GAIN = 0.1
@@ -30,6 +32,7 @@ _ROWS = (
 )
 # These only say where the time goes. They give way to other advice that says what is wrong in the same function.
 _VAGUE = ("python_loops", "serial_section")
+_MAY_CRASH_IT = ("leaks", "memory_growth")
 RULES = tuple(dict.fromkeys(name for row in _ROWS for name in row))
 
 
@@ -37,8 +40,9 @@ def advise(job: Measurements, site: SiteAdvice) -> list[Advice]:
     """A rule that the site has turned off still explains its time, so that no vaguer one takes its place."""
     if job.summary.run_seconds < MIN_RUN_SECONDS or job.summary.finding in ("launch", "hang"):
         return []
-    answers = {name: _answer(name, job) for name in RULES}
-    firsts = (next((name for name in row if answers[name]), "") for row in _ROWS)
+    broke = job.summary.finding == "failed" and not _was_cut_short(job.summary.ending)
+    answers = {name: _answer(name, job) for name in (_MAY_CRASH_IT if broke else RULES)}
+    firsts = (next((name for name in row if answers.get(name)), "") for row in _ROWS)
     chosen = {name: advice for name in firsts if (advice := answers.get(name))}
     for vague in (name for name in _VAGUE if name in chosen):
         if any(_functions(job, chosen[vague]) & _functions(job, chosen[name]) for name in chosen.keys() - {vague}):
@@ -52,6 +56,11 @@ def check_names(names: Iterable[str]) -> None:
         raise ValueError(f"there is no rule of advice named {unknown[0]!r}; the rules are {', '.join(sorted(RULES))}")
 
 
+def _was_cut_short(ending: JobEnding | None) -> bool:
+    """Then it was doing its usual work, and being slow may be why it was ended."""
+    return bool(ending and (ending.kind in ("time_limit", "cancelled") or ending.signal in FROM_OUTSIDE))
+
+
 def _answer(name: str, job: Measurements) -> Advice | None:
     advice: Advice | None = import_module(f"rankwatch.advice.rules.{name}").advise(job)
     if not advice or advice.gain is None:
@@ -63,7 +72,7 @@ def _functions(job: Measurements, advice: Advice) -> set[str]:
     """Those of the job's own that its evidence names."""
     if not (functions := job.summary.functions):
         return set()
-    names = {*(one.function for one in functions.differences), *(one.name or "" for one in functions.python[:1])}
+    names = {*(one.function for one in functions.differences), *(one.name or "" for one in functions.working_lines[:1])}
     return {name for name in names if re.search(rf" {re.escape(name)}[ ;,.]", advice.evidence)}
 
 

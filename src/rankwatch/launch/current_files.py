@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rankwatch.files.outputs import is_stream, replace_files
 from rankwatch.records.snapshot import Snapshot
-from rankwatch.summary.naming_limit import time_limit
+from rankwatch.summary.symbols import time_limit
 from rankwatch.summary.whole_job import summary_of
 from rankwatch.views.summary.files import summary_files
 

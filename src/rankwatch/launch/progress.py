@@ -8,7 +8,7 @@ from rankwatch.launch.private import PrivateDaemon
 from rankwatch.launch.waste import Waste
 from rankwatch.records.processes import Command
 from rankwatch.records.snapshot import Snapshot
-from rankwatch.summary.naming_limit import time_limit
+from rankwatch.summary.symbols import time_limit
 from rankwatch.summary.verdict import growth_words
 from rankwatch.summary.whole_job import summary_of
 

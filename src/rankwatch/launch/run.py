@@ -27,18 +27,17 @@ from rankwatch.launch.other_nodes import named_hosts
 from rankwatch.launch.private import PrivateDaemon, private_daemon
 from rankwatch.launch.progress import opening_line
 from rankwatch.records.account import NodeAccount
-from rankwatch.records.alert import Alert, AlertState, FaultType
+from rankwatch.records.alert import Alert, AlertState
 from rankwatch.records.job_summary import JobSummary
 from rankwatch.records.model import Model
 from rankwatch.records.processes import Command
 from rankwatch.records.profile import JobEnd, Profile, add_calls
 from rankwatch.sources.shims import raise_descriptor_limit
-from rankwatch.summary.symbols import alert_lines
 from rankwatch.summary.whole_job import function_profile, summarise
-from rankwatch.views.run_summary import closing_lines
+from rankwatch.views.run_summary import closing_lines, live_alert_lines
 from rankwatch.views.summary.files import summary_files
 from rankwatch.views.summary.flamegraph import collapsed_stacks
-from rankwatch.wording.text import describe, json_text, printable
+from rankwatch.wording.text import json_text, printable
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +118,7 @@ def _watch(
 ) -> tuple[list[Alert], list[JobEnd]]:
     faults: list[Alert] = []
     ends: list[JobEnd] = []
+    told: set[str] = set()
     if alerts_file and not _write(alerts_file.append, b""):
         alerts_file = None
     for outputs in ticks:
@@ -132,8 +132,9 @@ def _watch(
                 if output.state == AlertState.CLOSED:
                     faults.append(users.with_user(output))
                 else:
-                    for text in alert_lines(output) if output.type == FaultType.HANG else [describe(output)]:
+                    for text in live_alert_lines(output, again=output.id in told):
                         say(text)
+                    told.add(output.id)
                     if killer and killer.fire_at(output):
                         say("ending the job, as --kill-on-hang asks")
         live.step(ends, faults)

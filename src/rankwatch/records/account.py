@@ -14,6 +14,7 @@ from rankwatch.records.trends import Trends
 
 COURSE_POINTS = 64
 SENT_INSTANTS = 1024
+FROM_OUTSIDE = ("SIGTERM", "SIGINT", "SIGHUP")  # a launcher sends these, and SIGKILL, to the ranks that are left
 
 EndingKind = Literal[
     "finished", "running", "signal", "exit", "abort", "out_of_memory", "time_limit", "cancelled", "unknown"
@@ -132,7 +133,7 @@ class NodeAccount(Struct, frozen=True, kw_only=True, omit_defaults=True):
     io_ranks: list[tuple[_Count, _Count]] = []  # the first and last of each run of them
     memory: NodeMemory | None = None
     ending: Ending
-    copies: _Count = 0  # processes that were each rank 0 of 1 at the same time, if several
+    copies: _Count = 0  # if several: ranks that were each 0 of 1, or else launched processes that never called MPI
     stuck_in_init: StuckInInit | None = None
     started_through: str | None = None  # a program, such as srun, whose work was out of reach
     missed_seconds: Seconds = 0.0  # before the daemon began to watch it; the mean over its ranks

@@ -118,3 +118,8 @@ class Functions(Struct, frozen=True, kw_only=True):
     calls: list[LibraryCall]
     python: list[TopFunction]
     differences: list[RankDifference]  # the greatest first
+
+    @property
+    def working_lines(self) -> list[TopFunction]:
+        """The Python lines that did more than call MPI."""
+        return [line for line in self.python if line.activity != "mpi"]

@@ -191,6 +191,10 @@ class JobSummary(Struct, frozen=True, kw_only=True):
     def core_seconds_of(self, name: str) -> float:
         return sum(part.core_seconds for part in self.parts if part.name == name)
 
+    def costliest_alerts(self) -> list[Alert]:
+        costs = {part.alert_id: part.core_seconds for part in self.parts}
+        return sorted(self.alerts, key=lambda alert: -costs.get(alert.id, 0.0))
+
     def loss_of(self, part: Use) -> float:
         """The core time that would be won by mending it. Waiting is laid to what the late rank was doing."""
         if part.name == "imbalance":

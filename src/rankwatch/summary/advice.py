@@ -33,13 +33,13 @@ _PICKLING_METHOD = re.compile(r"[^#]*\.(i?s?send|i?recv|sendrecv|bcast|scatter|(
 def with_advice(
     summary: JobSummary, nodes: Sequence[NodeAccount], accounts: Sequence[NodeAccount], names: Names
 ) -> JobSummary:
-    lines = zip(summary.functions.python, names.profile.python, strict=False) if summary.functions else ()
+    lines = zip(summary.functions.python, names.python_sources.values(), strict=False) if summary.functions else ()
     job = Measurements(
         summary,
         nodes,
         accounts,
         unoptimised=list(_unoptimised(summary, names)),
-        pickling_lines=[one for one, row in lines if summary.ranks and _PICKLING_METHOD.match(names.source_of(row))],
+        pickling_lines=[one for one, source in lines if summary.ranks and _PICKLING_METHOD.match(source)],
         socket_share=_socket_share(names.profile),
     )
     try:

@@ -1,6 +1,8 @@
 """Why one run took longer than another."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
@@ -11,7 +13,8 @@ from rankwatch.accounting.cost import is_jobs_own
 from rankwatch.records.alert import Cause, FaultType, Kind
 from rankwatch.records.job_summary import JobSummary
 from rankwatch.summary.functions import seconds_by_function
-from rankwatch.summary.parts import WHAT
+from rankwatch.summary.parts import PART_WORDS
+from rankwatch.wording.explanation import MPI4PY
 from rankwatch.wording.text import aligned, counted, duration, printable
 
 Change = Literal[
@@ -61,8 +64,7 @@ def compare(first: JobSummary, second: JobSummary) -> Comparison:
     if first.program != second.program:
         verdict = f"A ran {first.program}, and B ran {second.program}. {verdict}"
     pair = first, second
-    names = {**WHAT, "fault": "faults"}
-    parts = [Difference(words, *(_seconds(one, name) for one in pair)) for name, words in names.items()]
+    parts = [Difference(words, *(_seconds(one, name) for one in pair)) for name, words in PART_WORDS.items()]
     before, after = map(seconds_by_function, pair)
     return Comparison(
         ratio=round(second.run_seconds / first.run_seconds, 4),
@@ -78,7 +80,7 @@ def compare(first: JobSummary, second: JobSummary) -> Comparison:
 def comparison_text(comparison: Comparison) -> str:
     lines = [printable(comparison.verdict)]
     tables = {"seconds of the run": comparison.parts, "region": comparison.regions}
-    tables |= {"function": comparison.functions, "busiest rank of": comparison.nodes}
+    tables |= {"function": comparison.functions, "busiest rank of": comparison.nodes * bool(comparison.nodes[1:])}
     for title, rows in tables.items() if comparison.change != "none" else ():
         cells = [
             [f"{one.first:.2f}", f"{one.second:.2f}", f"{one.second - one.first:+.2f}", printable(one.what)]
@@ -123,9 +125,11 @@ def _seconds(summary: JobSummary, name: str) -> float:
 
 
 def _by_place(summary: JobSummary) -> dict[str, float]:
-    seconds: dict[str, float] = {}
+    """Line numbers are left out, since an edit moves them. Python's functions say more than the calls of mpi4py."""
+    seconds: dict[str, float] = defaultdict(float)
     for region in summary.regions:
-        seconds[region.place] = seconds.get(region.place, 0.0) + region.core_seconds / max(summary.ranks, 1)
+        if not MPI4PY.search(region.key):
+            seconds[re.sub(r":\d+\)", ")", region.place)] += region.core_seconds / max(summary.ranks, 1)
     return seconds
 
 
@@ -143,7 +147,7 @@ def _greatest(first: dict[str, float], second: dict[str, float], shared: bool = 
 def _cause(quick: JobSummary, slow: JobSummary) -> tuple[Change, str]:
     """The words follow "In B,"."""
     apart = slow.run_seconds - quick.run_seconds
-    grown = {name: _seconds(slow, name) - _seconds(quick, name) for name in WHAT}
+    grown = {name: _seconds(slow, name) - _seconds(quick, name) for name in PART_WORDS}
     if slow.ranks != quick.ranks:
         return "ranks", f"the job had {slow.ranks:,} ranks, not {quick.ranks:,}"
     if found := _added_fault(quick, slow, _MAIN_PART * apart):

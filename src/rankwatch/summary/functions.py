@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import PurePath
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from rankwatch.accounting.functions import differences, frames_of
 from rankwatch.records.alert import Region
 from rankwatch.records.functions import FunctionProfile, Functions, LibraryCall, Row, TopFunction
 from rankwatch.records.job_summary import JobSummary, Use
+from rankwatch.records.profile import CallTotal
 from rankwatch.records.samples import Activity, Function
 from rankwatch.summary.symbols import places_in, source_line
 from rankwatch.wording.explanation import MPI4PY
@@ -40,6 +41,7 @@ _ACTIVITIES = {
 }
 _OF_PART = {"io": "io", "communication": "mpi", "idle": "spinning"}
 _WORDS = {"io": "formatting, parsing and file calls", "mpi": "time in MPI", "spinning": "spinning"}
+_WAITING: dict[str | None, str] = {"mpi": ", in MPI", "spinning": ", waiting for other threads"}
 _OVERHEADS = {"allocator": "the memory allocator", "garbage_collection": "garbage collection"}
 
 
@@ -55,7 +57,7 @@ class Names:
                 for function in frames_of(profile, row.frames[frame : frame + 1]):
                     self._addresses[function.path] |= {row.place} if function.name else set()
 
-    def functions(self) -> Functions | None:
+    def functions(self, mpi_calls: Mapping[str, CallTotal]) -> Functions | None:
         if (profile := self.profile).samples < MIN_SAMPLES:
             return None
         shares: dict[str, float] = defaultdict(float)
@@ -67,7 +69,7 @@ class Names:
             activities={name: round(share, 4) for name, share in shares.items()},
             top=self._top(),
             calls=self._calls(),
-            python=list(self._python()),
+            python=list(self._python(mpi_calls)),
             differences=differences(profile),
         )
 
@@ -75,19 +77,23 @@ class Names:
         """Places an MPI call that a library makes at the user's line from which most of its samples came."""
         return lambda region: place(replace(region, source=region.source or self._source(region)))
 
-    def source_of(self, row: Row) -> str:
-        """Of a Python line."""
-        return source_line(frames_of(self.profile, row.frames)[0].path, row.place, *self.owner)
+    @cached_property
+    def python_sources(self) -> dict[Row, str]:
+        paths = {row: frames_of(self.profile, row.frames)[0].path for row in self.profile.python}
+        return {row: source_line(path, row.place, *self.owner) for row, path in paths.items()}
+
+    def _lines_calling(self, call: str) -> list[Row]:
+        """The sampled Python lines that have a method of mpi4py which makes that MPI call."""
+        name = re.escape(call.removeprefix("MPI_").lower())
+        method = re.compile(rf"[^#]*\.((?i:{name})|{_PICKLING_METHODS.get(name, name)})\s*\(")
+        return [row for row, source in self.python_sources.items() if method.match(source)]
 
     def _python_source(self, region: Region) -> str | None:
         """The sampled line that calls the method of this MPI call, if one has most of the time of such lines."""
-        name = re.escape(region.call.removeprefix("MPI_").lower())
-        method = re.compile(rf"\.((?i:{name})|{_PICKLING_METHODS.get(name, name)})\s*\(")
         lines: dict[str, float] = defaultdict(float)
-        for row in self.profile.python:
+        for row in self._lines_calling(region.call):
             function = frames_of(self.profile, row.frames)[0]
-            if method.search(self.source_of(row).partition("#")[0]):
-                lines[f"{function.name} ({function.file}:{row.place})"] += row.seconds
+            lines[f"{function.name} ({function.file}:{row.place})"] += row.seconds
         return next((line for line, seconds in lines.items() if seconds >= _MOST * sum(lines.values())), None)
 
     def _source(self, region: Region) -> str | None:
@@ -145,14 +151,21 @@ class Names:
             for call, seconds in sorted(merged.items(), key=lambda item: -item[1])[:_LISTED]
         ]
 
-    def _python(self) -> Iterator[TopFunction]:
-        """Only a few processes are read at a time, so their shares are taken for the job's."""
+    def _python(self, mpi_calls: Mapping[str, CallTotal]) -> Iterator[TopFunction]:
+        """Only a few processes are read at a time, so their shares are taken for the job's.
+
+        A line's samples do not say whether it was in MPI. It was, if its MPI calls took most of its time.
+        """
+        sampled, in_mpi = self.profile.python_seconds or 1.0, defaultdict[Row, float](float)
+        for name, call in mpi_calls.items():
+            for row in (rows := self._lines_calling(name)):
+                in_mpi[row] += call.seconds / self._whole * sampled / (sum(one.seconds for one in rows) or 1.0)
         for row in self.profile.python[:_LISTED]:
             function, *called = frames_of(self.profile, row.frames)
-            share = min(row.seconds / (self.profile.python_seconds or 1.0), 1.0)
+            share = min(row.seconds / sampled, 1.0)
             yield TopFunction(
                 name=function.name, library=function.file, line=f"{function.file}:{row.place}",
-                calling=called[0].name if called else None, activity=None,
+                calling=called[0].name if called else None, activity="mpi" if in_mpi[row] >= 0.5 else None,
                 cpu_seconds=round(share * self._whole, 3), share=round(share, 4),
             )  # fmt: skip
 
@@ -162,19 +175,13 @@ def _named(callers: Sequence[Function]) -> str | None:
     return callers[0].name or None if callers and not callers[0].name.startswith("__libc_start") else None
 
 
-def program_of(program: str, profile: FunctionProfile) -> str:
-    """A Python job is known by its script."""
-    if not (profile.script and program.startswith("python")):
-        return program
-    return PurePath(profile.script.removesuffix("/__main__.py")).name
-
-
 def function_words(function: TopFunction) -> str:
-    if not function.name:
-        return f"unnamed code of {function.library or 'no file'}" + f" under {function.under}" * bool(function.under)
-    return f"{function.name} ({function.line or function.library})" + f" calling {function.calling}" * bool(
-        function.calling
-    )
+    if function.name:
+        words = f"{function.name} ({function.line or function.library})"
+        words += f" calling {function.calling}" * bool(function.calling)
+    else:
+        words = f"unnamed code of {function.library or 'no file'}" + f" under {function.under}" * bool(function.under)
+    return words + _WAITING.get(function.activity, "")
 
 
 def call_words(call: LibraryCall) -> str:
@@ -206,7 +213,9 @@ def function_lines(summary: JobSummary) -> Iterator[str]:
     if not (functions := summary.functions):
         return
     computing = [one for one in functions.top if one.activity == "computing"]
-    for title, rows in (("Top Python lines", functions.python), ("Top functions outside MPI and I/O", computing)):
+    unplaced = functions.activities.get("mpi", 0) - sum(one.share for one in functions.python if one.activity)
+    lines = "Top Python lines" + (", with the time in MPI under them" if unplaced >= 0.1 else "")
+    for title, rows in ((lines, functions.working_lines), ("Top functions outside MPI and I/O", computing)):
         if said := [f"{one.share:.0%} {function_words(one)}" for one in rows[:_SAID] if one.share >= _LEAST_SAID]:
             yield f"{title}, as shares of the CPU time: {'; '.join(said)}."
     for activity, words in _OVERHEADS.items():
@@ -219,8 +228,8 @@ def seconds_by_function(summary: JobSummary) -> dict[str, float]:
     """In seconds of the run, for comparing. Lines are left out, since an edit moves them."""
     seconds: dict[str, float] = defaultdict(float)
     if functions := summary.functions:
-        for one in (*functions.python, *functions.top):
-            if one.activity not in ("mpi", "spinning"):
+        for one in functions.python or functions.top:
+            if one.activity not in _WAITING:
                 words = function_words(replace(one, line=None, calling=None))
                 seconds[words] += one.cpu_seconds * summary.run_seconds / summary.core_seconds
     return seconds

@@ -12,7 +12,7 @@ from rankwatch.records.job_summary import JobSummary
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd
 from rankwatch.records.scheduled import ScheduledJob
 from rankwatch.records.unwatched import LEFT_ALONE, Unwatched
-from rankwatch.summary.symbols import without_files
+from rankwatch.summary.symbols import NO_FILES, time_limit
 from rankwatch.summary.whole_job import summarise
 from rankwatch.wording.findings import WHY_UNWATCHED
 
@@ -67,7 +67,7 @@ def _without_account(program: str, unwatched: Sequence[Unwatched]) -> str:
 
 def _summary(ends: Sequence[JobEnd], alerts: Sequence[Alert], scheduled: Sequence[ScheduledJob]) -> JobSummary | None:
     try:
-        with without_files():
+        with time_limit(NO_FILES):
             summary = summarise([end for end in ends if end.source != "ipm"], alerts, scheduled=scheduled)
     except Exception:  # the figures are the job's own, and one job's must not keep the others from being stored
         log.exception("summary_failed", job_id=(ends or scheduled)[0].job_id)

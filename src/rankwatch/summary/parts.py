@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -26,6 +27,7 @@ WHAT: dict[PartName, str] = {
     "stopped": "stopped",
     "unseen": "not seen",
 }
+PART_WORDS: dict[str, str] = {name: WHAT.get(name, "faults") for name in get_args(PartName)}
 
 # A part is worth a user's attention from this share of the cores for which the job had threads.
 _LARGE_SHARE = {"imbalance": 0.15, "communication": 0.25, "io": 0.15, "idle": 0.2, "startup": 0.25, "stopped": 0.03}

@@ -1,8 +1,10 @@
 """Names addresses in programs with binutils' `addr2line` and `nm`. Commands do this, and never the daemon."""
 
+import math
 import os
 import re
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -13,17 +15,18 @@ from typing import Any, NamedTuple
 from rankwatch.records.alert import Alert, Region
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.samples import MAX_NAME
-from rankwatch.summary.naming_limit import check_time_limit
 from rankwatch.wording.demangling import plain_name
 from rankwatch.wording.explanation import explain, place_words, positions
-from rankwatch.wording.text import describe, printable
+from rankwatch.wording.text import alert_words, clock_time, describe, printable
+
+NO_FILES = -math.inf  # the time limit under which no file is even looked at
 
 _SECONDS = 3
 _LISTED_BYTES = 16 << 10
 _SCRIPT_BYTES = 1 << 20
 _NOBODY = 65534
 _FUNCTION = re.compile(r"([0-9a-f]+) ([0-9a-f]+) [tTwWi] ")
-_MAY_READ = ContextVar("may_read", default=True)
+_DEADLINE = ContextVar("naming_deadline", default=math.inf)
 
 
 class Place(NamedTuple):
@@ -32,13 +35,13 @@ class Place(NamedTuple):
 
 
 @contextmanager
-def without_files() -> Iterator[None]:
-    """Within it, and on this thread, no file is read and no address is named."""
-    token = _MAY_READ.set(False)
+def time_limit(seconds: float) -> Iterator[None]:
+    """After that time, this thread begins no look-up. What was looked up before keeps its name, but for `NO_FILES`."""
+    token = _DEADLINE.set(time.monotonic() + seconds)
     try:
         yield
     finally:
-        _MAY_READ.reset(token)
+        _DEADLINE.reset(token)
 
 
 def explained(alert: Alert) -> str:
@@ -55,9 +58,14 @@ def placer(end: JobEnd) -> Callable[[Region], str]:
     return lambda region: place_words(region, lambda one: name_site(one, end.uid, end.start))
 
 
-def alert_lines(alert: Alert, indent: str = "") -> list[str]:
-    """Its line, and its evidence below that."""
-    return [f"{indent}{describe(alert)}", *(f"{indent}  {text}" for text in [explained(alert)] if text)]
+def alert_lines(alert: Alert) -> list[str]:
+    """For an operator: its line, and its evidence below that."""
+    return [describe(alert), *(f"  {text}" for text in [explained(alert)] if text)]
+
+
+def alert_item(alert: Alert) -> list[str]:
+    """The same for the job's owner, as an item of a list."""
+    return [f"  From {clock_time(alert.start)}, {alert_words(alert)}", *(f"  {one}" for one in alert_lines(alert)[1:])]
 
 
 def name_site(region: Region, uid: int | None, start: float) -> str | None:
@@ -86,7 +94,7 @@ def source_line(path: str, number: int, uid: int, start: float) -> str:
 
 
 def _reader_of(path: str, uid: int | None, start: float) -> int | None:
-    if not (_MAY_READ.get() and path.startswith("/")) or uid is None:
+    if _DEADLINE.get() == NO_FILES or not path.startswith("/") or uid is None:
         return None
     file = Path(path).stat()
     allowed = file.st_mtime <= start and (os.geteuid() in (0, file.st_uid) or file.st_uid == 0)
@@ -117,7 +125,8 @@ def _function_spans(path: str, uid: int) -> list[range]:
 
 
 def _lines_of(command: list[str], uid: int) -> list[str]:
-    check_time_limit()
+    if time.monotonic() >= _DEADLINE.get():
+        raise TimeoutError
     identity: dict[str, Any] = {"user": uid, "group": _NOBODY, "extra_groups": []} if uid and not os.geteuid() else {}
     output: str = subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=True,

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from rankwatch.records.account import FROM_OUTSIDE
 from rankwatch.records.alert import ENDLESS, FaultType, Kind
 from rankwatch.records.job_summary import Finding, Growth, JobEnding, JobSummary, Memory, Use
 from rankwatch.summary.parts import has_few_calls, spare_seconds
@@ -50,10 +51,7 @@ def with_verdict(summary: JobSummary, measured: bool) -> JobSummary:
         verdict += f" It{loss[1].removeprefix(summary.program)}"
     if summary.launch_problem and finding != "hang":
         ended = f" {verdict}" if finding == "failed" and summary.ranks else ""
-        finding, verdict = (
-            "launch",
-            f"{summary.program} was not launched as it should be: {summary.launch_problem}{ended}",
-        )
+        finding, verdict = "launch", f"{summary.program} did not start as one MPI job: {summary.launch_problem}{ended}"
     if summary.memory and (growth := summary.memory.growth):
         words = growth_words(growth, summary.memory, running=_is_running(summary))
         only_spare_cores = finding == "idle" and spare_seconds(summary) >= 0.8 * summary.core_seconds_of("idle")
@@ -68,10 +66,8 @@ def with_advice_in_verdict(summary: JobSummary) -> JobSummary:
     first = next((advice for advice in summary.advice if advice.saves == "time"), None)
     if summary.finding != "well" or not first:
         return summary
-    computing = f"{percent_by_name(summary)['useful']}% of its core time was computing"
-    return replace(
-        summary, verdict=f"{summary.program} had no faults, and {computing}, but it can be improved. {first.cause}"
-    )
+    computing = f"spent {percent_by_name(summary)['useful']}% of its core time computing"
+    return replace(summary, verdict=f"{summary.program} {computing}, but it can be improved. {first.cause}")
 
 
 def growth_words(growth: Growth, memory: Memory, running: bool) -> str:
@@ -137,8 +133,7 @@ def _fate(ending: JobEnding, summary: JobSummary) -> str:
             limit = f" at its limit of {byte_size(node.limit_bytes)}" if node and node.limited else ""
             return f"ran out of memory{limit}, and was killed by SIGKILL"
         case "signal":
-            sent = ending.signal in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
-            return f"{'was killed by' if sent else 'died of'} {ending.signal}"
+            return f"{'was killed by' if ending.signal in (*FROM_OUTSIDE, 'SIGKILL') else 'died of'} {ending.signal}"
         case "abort":
             return "called MPI_Abort" + f" with code {ending.exit_code}" * (ending.exit_code is not None)
         case "exit":
@@ -186,4 +181,5 @@ def _no_loss(summary: JobSummary, measured: bool) -> tuple[Finding, str]:
     if summary.parts[0].share < WELL_SHARE:
         brief = percent.get("startup", 0) >= 25 or summary.run_seconds < 1
         return "unknown", f"{job} {'ran too briefly to tell much' if brief else 'has no one large loss'}; {computing}."
-    return "well", f"{job} {'is running' if _is_running(summary) else 'ran'} well, with no faults: {computing}."
+    faultless = ", with no faults" * bool(summary.ranks)  # they are looked for only in ranks
+    return "well", f"{job} {'is running' if _is_running(summary) else 'ran'} well{faultless}: {computing}."

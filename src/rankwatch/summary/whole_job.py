@@ -18,13 +18,13 @@ from rankwatch.records.scheduled import ScheduledJob
 from rankwatch.records.snapshot import Snapshot
 from rankwatch.records.times import Times
 from rankwatch.summary.advice import with_advice
-from rankwatch.summary.functions import Names, program_of, with_functions
+from rankwatch.summary.functions import Names, with_functions
 from rankwatch.summary.launch_problems import launch_problem
 from rankwatch.summary.parts import parts_of
 from rankwatch.summary.symbols import placer
 from rankwatch.summary.verdict import with_advice_in_verdict, with_verdict
 from rankwatch.wording.ranks import some_ranks
-from rankwatch.wording.text import counted, duration
+from rankwatch.wording.text import counted, duration, program_of
 
 _LISTED_HOSTS = 10
 
@@ -61,7 +61,7 @@ def summarise(
     is_measured, lost = all(launch.is_measured for launch in timed), sum(seconds for _, seconds in result.faults)
     summary = JobSummary(
         job_id=named.job_id,
-        program=program_of(program, profile),
+        program=program_of(program, measured),
         user=owner.user if owner else user,
         verdict="",
         ranks=times.ranks if times else 0,
@@ -94,12 +94,12 @@ def summarise(
         io=resources.io_of(result, measured),
         memory=resources.memory_of(measured),
         ending=_ending(launches, rest.ending if rest else ending_of(rests)),
-        launch_problem=launch_problem(measured),
+        launch_problem=launch_problem(measured, profile),
         unsampled=next((one.unsampled for one in measured if one.unsampled), None),
         growing=list(growth.growing(nodes, first.profile.ranks if first else 0, place)),
     )
     summary = replace(summary, parts=parts_of(result, summary, times, place, measured))
-    summary = with_functions(summary, names.functions())
+    summary = with_functions(summary, names.functions(calls))
     summary = with_verdict(summary, is_measured)
     return with_advice_in_verdict(with_advice(summary, nodes, measured, names)) if is_measured else summary
 

@@ -2,15 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import get_args
 
 from rankwatch.records.job_list import PARTS, WASTED_PARTS, JobRow, JobTotal
-from rankwatch.records.job_summary import PartName
-from rankwatch.summary.parts import WHAT
+from rankwatch.summary.parts import PART_WORDS
 from rankwatch.views.fleet.tables import formatted_cells
 from rankwatch.wording.text import clock_time, json_text
-
-PART_WORDS: dict[str, str] = {name: WHAT.get(name, "faults") for name in get_args(PartName)}
 
 
 def jobs_text(rows: Sequence[JobRow], form: str) -> str:

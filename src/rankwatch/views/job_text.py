@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from rankwatch.accounting.launches import launches_of
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd, add_calls
 from rankwatch.records.roles import Role, role_by_name
-from rankwatch.summary.symbols import alert_lines, last_positions
+from rankwatch.summary.symbols import alert_item, last_positions
 from rankwatch.views.job import JobRecord
 from rankwatch.views.summary.text import detail_lines, opening_lines
 from rankwatch.wording.findings import WHY_UNWATCHED
-from rankwatch.wording.text import clock_time, counted, duration, printable
+from rankwatch.wording.text import clock_time, counted, duration, printable, program_of
 
 _LISTED = 10
 _START_AND_END = (Role.ENTER, Role.LEAVE)
@@ -44,14 +44,14 @@ def _lines(record: JobRecord) -> Iterator[str]:
         yield f"And {len(launches) - _LISTED} more launches; --json has them all."
     for job in (job for job in record.running if job.ranks):
         ranks = f"{job.ranks_here} of {counted(job.ranks, 'rank')}"
-        yield f"{job.program} has been running for {duration(job.seconds)}, with {ranks} heard here."
+        yield f"It has been running for {duration(job.seconds)}, with {ranks} heard here."
     if summary:
         yield from detail_lines(summary)
         return
     worst = sorted(record.alerts, key=lambda alert: -alert.lost_seconds)[:_LISTED]
     if worst:
         yield "The worst faults:" if record.alerts[_LISTED:] else "Faults:"
-        yield from (line for alert in record.alerts if alert in worst for line in alert_lines(alert, "  "))
+        yield from (line for alert in record.alerts if alert in worst for line in alert_item(alert))
 
 
 def _job_words(record: JobRecord) -> str:
@@ -84,7 +84,8 @@ def _verdict(record: JobRecord) -> str:
 def _launch_words(parts: list[JobEnd]) -> str:
     first, heard = parts[0], sum(part.profile.ranks_read for part in parts)
     nodes = sum(len(part.hosts) or 1 for part in parts)
-    words = f"{clock_time(first.start)} {f'step {first.step}, ' if first.step else ''}{first.program}"
+    words = f"{clock_time(first.start)} {f'step {first.step}, ' if first.step else ''}"
+    words += program_of(first.program, first.accounts)
     code = Counter(part.code or UNCLASSIFIED for part in parts).most_common(1)[0][0]
     words += f" (whose MPI calls look like {code})" * (code != UNCLASSIFIED)
     words += f" ran for {duration(max(part.profile.wall_seconds for part in parts))}"

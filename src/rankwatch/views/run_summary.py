@@ -1,18 +1,25 @@
-"""What `run` says when its job has ended."""
+"""What `run` says of an alert, and when its job has ended."""
 
+import time
 from collections.abc import Iterator
 
-from rankwatch.records.alert import Alert
+from rankwatch.records.alert import Alert, FaultType
 from rankwatch.records.job_summary import JobSummary
 from rankwatch.records.profile import JobEnd
-from rankwatch.summary.symbols import alert_lines, last_positions
+from rankwatch.summary.symbols import alert_item, alert_lines, last_positions
 from rankwatch.views.summary.text import detail_lines, opening_lines
-from rankwatch.wording.text import counted, describe_end, printable
+from rankwatch.wording.text import alert_words, clock_time, counted, describe_end, printable
 
 NO_MPI = (
-    "no MPI was seen, so the job is accounted for by its processes alone; "
-    "the shim needs a rank that is linked dynamically to an MPI that it knows, and RANKWATCH_DISABLE unset"
+    "no MPI was seen, so no fault was looked for; "
+    "if the program uses MPI, check that it is linked dynamically, and that RANKWATCH_DISABLE is not set"
 )
+
+
+def live_alert_lines(alert: Alert, again: bool) -> list[str]:
+    """An alert comes `again` when it has become graver."""
+    line = f"{clock_time(time.time())} {'still going on' if again else 'alert'}: {alert_words(alert)}"
+    return [line, *alert_lines(alert)[1:]] if alert.type == FaultType.HANG else [line]
 
 
 def closing_lines(
@@ -29,4 +36,4 @@ def closing_lines(
         yield from detail_lines(summary)
     elif ends:
         yield counted(len(alerts), "alert") + ":" * bool(alerts)
-        yield from (line for alert in alerts[:10] for line in alert_lines(alert, "  "))
+        yield from (line for alert in alerts[:10] for line in alert_item(alert))

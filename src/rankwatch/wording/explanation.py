@@ -75,6 +75,8 @@ def positions(regions: Iterable[Region], name_site: NameSite) -> str:
 
 def place_words(region: Region, name_site: NameSite) -> str:
     through_python = MPI4PY.fullmatch(region.module)
+    if through_python and region.where == "before" and not region.source:  # mpi4py adds calls, such as MPI_Comm_size
+        return "the Python code between MPI calls"
     site = region.source or (None if through_python else name_site(region) or f"{region.module}+{region.offset:#x}")
     at = "" if region.module == "?" else f" at {site}" if site else " through mpi4py"
     return _WHERE.get(region.where, "{}").format(region.call) + at + (f" ({region.detail})" if region.detail else "")

@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from pathlib import PurePath
 
 import msgspec
 
+from rankwatch.records.account import NodeAccount
 from rankwatch.records.alert import Alert, Cause, FaultType
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd, Profile
 from rankwatch.wording.findings import LOST_TO, phrases_of
@@ -95,6 +97,13 @@ def profile_table(profile: Profile) -> str:
     return aligned([["call", "count", "seconds", "bytes"], *rows]) if rows else "it lists no calls"
 
 
+def program_of(program: str, accounts: Iterable[NodeAccount]) -> str:
+    """A Python job is known by its script."""
+    profiles = (one.functions for one in accounts if one.functions and program.startswith("python"))
+    main = max(profiles, key=lambda one: one.python_seconds, default=None)
+    return PurePath(main.script.removesuffix("/__main__.py")).name if main and main.script else program
+
+
 def describe_end(end: JobEnd, faults: bool = False) -> str:
     notes = f" on {len(end.hosts):,} nodes" if len(end.hosts) > 1 else ""
     notes += f"; {end.events_dropped:,} events dropped" if end.events_dropped else ""
@@ -110,19 +119,23 @@ def describe_end(end: JobEnd, faults: bool = False) -> str:
     elif end.flags:
         notes += "; its MPI calls look like no known application"
     notes += "".join(f", {_FLAG_PHRASES.get(flag, flag)}" for flag in end.flags)
-    return printable(f"{end.program}: {profile_words(end.profile)}{notes}")
+    return printable(f"{program_of(end.program, end.accounts)}: {profile_words(end.profile)}{notes}")
 
 
 def describe(alert: Alert) -> str:
-    """It begins with the time at which the fault began or, once it has closed, ended."""
+    """For an operator. It begins with the time at which the fault began or, once it has closed, ended."""
     moment = alert.end or alert.start
     when = f"{clock_time(moment)}.{int(moment % 1 * 10)}"
+    return f"{when} {printable(f'{alert.state} [{alert.severity}]')} {alert_words(alert, with_job=True)}"
+
+
+def alert_words(alert: Alert, with_job: bool = False) -> str:
     within, so_far = ("of", "so far") if len(alert.ranks) == 1 else ("between them in", "between them so far")
     length = so_far if alert.end is None else f"{within} {alert.end - alert.start:.2f} s"
     hosts = alert.evidence.hosts if alert.evidence and alert.evidence.hosts else [alert.host]
     where = " and ".join(hosts) if len(hosts) <= 2 else f"{hosts[0]} and {len(hosts) - 1:,} more nodes"
     return printable(
-        f"{when} {alert.state} [{alert.severity}] {kind_words(alert)} on {where}, job {alert.job_id}: "
+        f"{kind_words(alert)} on {where}{f', job {alert.job_id}' * with_job}: "
         f"{some_ranks(alert.ranks)} lost {alert.lost_seconds:.2f} s {length} to {lost_to(alert)}"
     )
 

@@ -2,15 +2,21 @@ import os
 import subprocess
 import time
 
+import pytest
 from msgspec.structs import replace
 
 from rankwatch.accounting.functions import FunctionTimes, differences
 from rankwatch.records.alert import Region
 from rankwatch.records.functions import FunctionProfile
+from rankwatch.records.profile import CallTotal
 from rankwatch.records.samples import Activity, Function, Stack, StackSamples
-from rankwatch.summary.functions import Names, call_words, function_words, program_of
+from rankwatch.summary.comparison import compare
+from rankwatch.summary.functions import Names, call_words, function_lines, function_words
+from rankwatch.summary.whole_job import summarise
 from rankwatch.views.summary.flamegraph import collapsed_stacks
 from rankwatch.wording.explanation import place_words
+from rankwatch.wording.text import describe_end
+from rigs.accounts import Launch, Step
 from rigs.sampling import build_activities, made_up_samples, profile_of
 
 
@@ -45,13 +51,13 @@ def test_unnamed_code_is_given_under_its_nearest_named_caller():
     stacks = [(0, Activity.FILE, 0.02, "? sprintf *convert write")] * 30 + [
         (0, Activity.COMPUTING, 0.02, "*force")
     ] * 10
-    functions = Names(profile_of(*stacks), 0, 0).functions()
+    functions = Names(profile_of(*stacks), 0, 0).functions({})
     assert [(function_words(one), one.share) for one in functions.top] == [
         ("unnamed code of libc.so.6 under sprintf", 0.75),
         ("force (solver)", 0.25),
     ]
     assert list(map(call_words, functions.calls)) == ["sprintf, called from convert (solver) under write"]
-    assert Names(profile_of(*stacks[:29]), 0, 0).functions() is None
+    assert Names(profile_of(*stacks[:29]), 0, 0).functions({}) is None
 
 
 def test_an_mpi_call_that_a_library_makes_is_placed_at_the_users_line(tmp_path):
@@ -69,14 +75,47 @@ def test_an_mpi_call_that_a_library_makes_is_placed_at_the_users_line(tmp_path):
     assert place(replace(region, offset=200)) == "MPI_Barrier at h5+0xc8"
 
 
-def test_a_python_job_is_named_after_its_script():
-    functions = [Function("step", "/w/run.py"), Function("<module>", "/w/run.py"), Function("run", "<frozen runpy>")]
-    stack = Stack(1, 1, Activity.COMPUTING, 1.0, (0, 1, 2), (12, 30, 88), own=0)
-    times = FunctionTimes()
-    times.add(StackSamples(0, functions=functions, python_stacks=[stack]), {1: 0})
-    profile = replace(times.profile(), samples=100)
-    assert (program_of("python3", profile), program_of("lmp", profile)) == ("run.py", "lmp")
-    assert list(map(function_words, Names(profile, 0, 0).functions().python)) == ["step (run.py:12)"]
+def python_job(folder, second_line, mpi_seconds):
+    """Of its 20 s, 14 are at the script's second line, and 6 at its first."""
+    (script := folder / "run.py").write_text(f"x = work()\n{second_line}\n")
+    os.utime(script, (0, 0))
+    names = [Function("step", str(script)), Function("run", "<frozen runpy>"), Function("eval", "/none/python3.11")]
+    activities = [Activity.MPI] * (10 * mpi_seconds) + [Activity.COMPUTING] * (200 - 10 * mpi_seconds)
+    native = [Stack(1, 1, activity, 0.1, (2,), (0,)) for activity in activities]
+    lines = [Stack(1, 1, Activity.COMPUTING, seconds, (0, 1), (line, 88), 0) for line, seconds in ((1, 6), (2, 14))]
+    (times := FunctionTimes()).add(StackSamples(0, [], None, names, native, lines), {1: 0})
+    end = Launch().run(10, lambda *_: Step(0.1)).end()
+    return replace(
+        end, uid=os.getuid(), program="python3.11", accounts=[replace(end.accounts[0], functions=times.profile())],
+        profile=replace(end.profile, calls={"MPI_Barrier": CallTotal(100, mpi_seconds, 0)}),
+    )  # fmt: skip
+
+
+def test_a_python_job_is_named_after_its_script(tmp_path):
+    end = python_job(tmp_path, "", 0)
+    assert (summarise([end], []).program, describe_end(end).partition(":")[0]) == ("run.py", "run.py")
+    assert summarise([replace(end, program="lmp")], []).program == "lmp"
+
+
+@pytest.mark.parametrize(
+    ("line", "mpi_seconds", "said"),
+    [
+        ("comm.Barrier()", 13, "Top Python lines, as shares of the CPU time: 30% step (run.py:1)."),
+        ("y = x @ x; comm.Barrier()", 1, "Top Python lines, as shares of the CPU time: 70% step (run.py:2); 30%"),
+        ("solver.solve()", 13, "Top Python lines, with the time in MPI under them, as shares of the CPU time: 70%"),
+    ],
+)
+def test_a_python_line_that_only_waits_in_mpi_is_not_listed_as_hot(tmp_path, line, mpi_seconds, said):
+    assert next(function_lines(summarise([python_job(tmp_path, line, mpi_seconds)], []))).startswith(said)
+
+
+def test_a_place_is_not_named_for_a_call_that_only_mpi4py_made(tmp_path):
+    region = Region("before", "MPI_Comm_size", "MPI.cpython-311.so", 100, None, [0])
+    assert place_words(region, str) == "the Python code between MPI calls"
+    summary = summarise([python_job(tmp_path, "", 0)], [])
+    regions = [replace(one, key=f"before MPI_Comm_size {region.module}+0x64") for one in summary.regions]
+    comparison = compare(*[replace(summary, regions=regions)] * 2)
+    assert (comparison.regions, [one.what for one in comparison.functions]) == ([], ["step (run.py)"])
 
 
 def test_a_flame_graph_has_one_line_for_each_stack_from_the_outermost_frame():

@@ -69,6 +69,10 @@ def test_an_alert_is_marked_on_its_rank_from_when_it_began():
     assert "! rank 1 on n1 lost 2.0 s to hog (pid 900, uid 0)" in drawn
 
 
+def test_the_list_says_in_words_what_an_open_alert_is():
+    assert "rank 1: core shared with a busy process" in text(showing(listed(7, summary_of("faulty"))), Canvas(120, 24))
+
+
 def test_ten_thousand_ranks_are_all_in_the_map():
     spans = [tuple(map(int, label.split("-"))) for label in map_rows(page_of("large"))]
     assert [first for first, _ in spans] == [0, *(last + 1 for _, last in spans[:-1])]

@@ -11,12 +11,12 @@ _MIN_LINE_SHARE = 0.15
 
 
 def advise(job: Measurements) -> Advice | None:
-    if not (functions := job.summary.functions) or not functions.python:
+    if not (functions := job.summary.functions) or not functions.working_lines:
         return None
     share = sum(
         one.share for one in functions.top if one.activity == "computing" and _INTERPRETER.fullmatch(one.library)
     )
-    line = functions.python[0]
+    line = functions.working_lines[0]
     # Time under a package's function, as in an import, is not the user's loop.
     if share < _MIN_SHARE or line.calling or line.share < _MIN_LINE_SHARE:
         return None

@@ -9,7 +9,6 @@ import numpy as np
 from jinja2 import Template
 from markupsafe import Markup
 
-from rankwatch.records.alert import Alert
 from rankwatch.records.job_list import END_OF_TIME
 from rankwatch.records.job_summary import JobEnding, JobSummary, NamedRegion, Use
 from rankwatch.records.times import FULL, UNSEEN
@@ -35,7 +34,7 @@ _ENDINGS = {
 
 def render(summary: JobSummary, path: Path) -> bytes:
     if path.suffix.lower() == ".png":
-        return picture.draw([_heat_map(summary, _costliest_alerts(summary))])
+        return picture.draw([_heat_map(summary)])
     return _html(summary, standalone=True).encode(errors="backslashreplace")
 
 
@@ -53,12 +52,12 @@ def _template() -> Template:
 
 
 def _html(summary: JobSummary, standalone: bool) -> str:
-    parts, regions, alerts = _parts(summary), _regions(summary), _costliest_alerts(summary)
+    parts, regions, alerts = _parts(summary), _regions(summary), summary.costliest_alerts()[:_MAX_ALERTS]
     rank_seconds = sum(region.core_seconds for region in regions) or 1.0
     return _template().render(
         job=summary,
         standalone=standalone,
-        map=_heat_map(summary, alerts) if summary.timeline.rows else None,
+        map=_heat_map(summary) if summary.timeline.rows else None,
         calls=sorted(summary.calls.items(), key=lambda item: -item[1].seconds)[:_MAX_CALLS],
         parts=list(zip(parts, _percents(summary, parts), strict=True)),
         facts=list(_facts(summary)),
@@ -70,22 +69,17 @@ def _html(summary: JobSummary, standalone: bool) -> str:
     )
 
 
-def _heat_map(summary: JobSummary, alerts: list[Alert]) -> HeatMap:
+def _heat_map(summary: JobSummary) -> HeatMap:
     timeline, rows = summary.timeline, summary.timeline.rows
     columns = max([1, *(len(row.cells) for row in rows)])
     cells = np.array([list(row.cells.ljust(columns, bytes([UNSEEN]))) for row in rows] or [[UNSEEN]])
     spans = [
         Span(number, alert.start - timeline.start, (alert.end or np.inf) - timeline.start, alert.ranks)
-        for number, alert in enumerate(alerts[:_MAX_BOXED_ALERTS], 1)
+        for number, alert in enumerate(summary.costliest_alerts()[:_MAX_BOXED_ALERTS], 1)
     ]
     shares = np.where(cells == UNSEEN, np.nan, cells / FULL)
     title = "Each rank's time outside MPI, from pale (none) to dark (all). Grey was not seen."
     return heat_map(title, shares, [(row.first, row.last) for row in rows] or [(0, 0)], timeline.column_seconds, spans)
-
-
-def _costliest_alerts(summary: JobSummary) -> list[Alert]:
-    costs = {part.alert_id: part.core_seconds for part in summary.parts}
-    return sorted(summary.alerts, key=lambda alert: -costs.get(alert.id, 0.0))[:_MAX_ALERTS]
 
 
 def _facts(summary: JobSummary) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from rankwatch.records.job_summary import JobSummary
 from rankwatch.summary.advice import advice_lines
 from rankwatch.summary.functions import function_lines
-from rankwatch.summary.symbols import alert_lines
+from rankwatch.summary.parts import PART_WORDS
+from rankwatch.summary.symbols import alert_item
 from rankwatch.summary.verdict import large_losses, percent_by_name
 from rankwatch.wording.growth import growing_words
 from rankwatch.wording.sizes import byte_size
@@ -21,10 +22,8 @@ def opening_lines(summary: JobSummary) -> Iterator[str]:
 
 
 def split_line(summary: JobSummary) -> str:
-    what = {part.name: part.what for part in summary.parts} | {"fault": "faults"}
-    shown = (
-        f"{percent}% {what[name]}" for name, percent in percent_by_name(summary).items() if percent or name == "useful"
-    )
+    percents = percent_by_name(summary).items()
+    shown = (f"{percent}% {PART_WORDS[name]}" for name, percent in percents if percent or name == "useful")
     whole = f" ({counted(summary.cores.held, 'core')} for {duration(summary.run_seconds)})" if summary.cores else ""
     return f"Of {core_time(summary.core_seconds)}{whole}: {', '.join(shown)}."
 
@@ -34,11 +33,7 @@ def resources_line(summary: JobSummary) -> str | None:
     if not ((cores := summary.cores) and cores.threads):
         return None
     binding = {"scheduler": "given by the scheduler", "unbound": "unbound"}.get(cores.held_by, f"bound to {cores.cpus}")
-    threads = (
-        f"{counted(cores.threads_a_rank, 'thread')} a rank"
-        if cores.threads_a_rank
-        else counted(cores.threads, "thread")
-    )
+    threads = counted(cores.threads_a_rank or cores.threads, "thread") + " a rank" * bool(cores.threads_a_rank)
     words = f"It kept {cores.used:.1f} of {counted(cores.held, 'core')} running ({binding}; {threads})."
     if memory := summary.memory:
         node, rank = (
@@ -65,12 +60,11 @@ def detail_lines(summary: JobSummary) -> Iterator[str]:
     advised = " ".join(advice.evidence for advice in summary.advice)
     yield from (printable(words) for words in map(growing_words, summary.growing) if words not in advised)
     yield from map(printable, function_lines(summary))
-    costs = {part.alert_id: part for part in summary.parts}
-    worst = sorted(summary.alerts, key=lambda alert: -(costs[alert.id].core_seconds if alert.id in costs else 0))
+    costs, worst = {part.alert_id: part for part in summary.parts}, summary.costliest_alerts()
     if worst:
         yield f"{counted(len(worst), 'alert')}{'; the worst' if worst[_LISTED_FAULTS:] else ''}:"
     for alert in sorted(worst[:_LISTED_FAULTS], key=lambda alert: alert.start):
-        yield from alert_lines(alert, "  ")
+        yield from alert_item(alert)
         if (cost := costs.get(alert.id)) and len(worst) > 1:
             delay, own = cost.delay_seconds or 0, alert.evidence and alert.evidence.measurements.get("delay_seconds")
             lead = "Its part of a delay that alerts share is" if own and delay < 0.9 * own else "It cost the job"

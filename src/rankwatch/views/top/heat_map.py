@@ -56,9 +56,9 @@ def _shades(row: Row, columns: float, width: int, shades: str) -> list[str]:
 
 def _marks(summary: JobSummary, rows: list[Row], width: int) -> list[list[tuple[int, int]]]:
     """For each row, the first and last column of each of its alerts."""
-    timeline, costs = summary.timeline, {part.alert_id: part.core_seconds for part in summary.parts}
+    timeline = summary.timeline
     marks: list[list[tuple[int, int]]] = [[] for _ in rows]
-    for alert in sorted(summary.alerts, key=lambda alert: -costs.get(alert.id, 0.0))[:_MAX_MARKED]:
+    for alert in summary.costliest_alerts()[:_MAX_MARKED]:
         start, end = ((moment - timeline.start) / timeline.seconds for moment in (alert.start, alert.end or math.inf))
         if end > 0 and start < 1:
             span, ranks = (int(max(start, 0) * width), int(min(end * width, width - 1))), sorted(alert.ranks)

@@ -6,7 +6,7 @@ from rankwatch.records.alert import FaultType
 from rankwatch.views.top.drawing import Canvas
 from rankwatch.views.top.sources import ListedJob
 from rankwatch.wording.ranks import some_ranks
-from rankwatch.wording.text import duration
+from rankwatch.wording.text import duration, kind_words
 
 _TITLES = ("JOB", "USER", "PROGRAM", "RANKS", "TIME", "FAULTS", "LOST", "OPEN ALERT")
 _MOST_WIDTHS = (14, 10, 16, 13, 8, 6, 8)  # the last column has the rest
@@ -40,5 +40,5 @@ def _row(one: ListedJob) -> tuple[str, ...]:
     return (
         job_name(one), job.user or str(job.uid), job.program, ranks, duration(job.seconds),
         str(job.faults + len(alerts)), duration(lost) if lost else "-",
-        f"{worst.type}, {some_ranks(worst.ranks)}" if worst else "-",
+        f"{some_ranks(worst.ranks)}: {kind_words(worst)}" if worst else "-",
     )  # fmt: skip

@@ -17,7 +17,7 @@ from rankwatch.views.top.drawing import Canvas
 from rankwatch.views.top.heat_map import heat_map
 from rankwatch.wording.ranks import some_ranks
 from rankwatch.wording.sizes import byte_size
-from rankwatch.wording.text import counted, describe, duration, lost_to
+from rankwatch.wording.text import alert_words, counted, duration, lost_to
 
 _PARTS = {
     "useful": "computing", "imbalance": "waiting", "communication": "communication", "io": "file I/O", "idle": "idle",
@@ -91,7 +91,7 @@ PAGES: dict[str, Callable[[JobSummary, Canvas], list[Text]]] = {
 
 def outline(alerts: list[Alert], canvas: Canvas) -> list[Text]:
     """All that anyone may know of a job's open alerts."""
-    return [line for alert in alerts for line in canvas.wrapped(describe(alert), "red")]
+    return [line for alert in alerts for line in canvas.wrapped(alert_words(alert), "red")]
 
 
 def alert_lines(still_open: list[Alert], total: int, canvas: Canvas, most: int) -> list[Text]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from rankwatch.summary.naming_limit import time_limit
+from rankwatch.summary.symbols import time_limit
 from rankwatch.views.top.drawing import Canvas
 from rankwatch.views.top.job_list import job_name, job_table
 from rankwatch.views.top.job_pages import PAGES, outline, verdict_lines
@@ -101,7 +101,7 @@ class Screen:
         job, summary = self.selected.job, self.detail and self.detail.summary
         size = [counted(ranks, "rank")] if (ranks := summary.ranks if summary else job.ranks) else []
         size += [counted(len(summary.nodes), "node")] if summary and summary.nodes[1:] else []
-        words = ", ".join([f"Job {job_name(self.selected)} of {job.user or job.uid}", job.program, *size])
+        words = ", ".join([f"Job {job_name(self.selected)} of {job.user or job.uid}", (summary or job).program, *size])
         length = duration(summary.run_seconds if summary else job.seconds)
         listed, as_of = self._position() is not None, self.detail and self.detail.as_of
         if summary and summary.ending and summary.ending.kind != "running" and not (listed and as_of):

@@ -25,10 +25,10 @@ from rankwatch.records.snapshot import SNAPSHOT_VERSION, SOCKET_NAME, Snapshot
 from rankwatch.records.status import RunningJob
 from rankwatch.sources.users import peer_uid
 from rankwatch.store.status_file import read_status, status_path
-from rankwatch.summary.naming_limit import time_limit
-from rankwatch.summary.symbols import explained
+from rankwatch.summary.symbols import explained, time_limit
 from rankwatch.summary.whole_job import summary_of
 from rankwatch.views.job import ask_judge, find_job
+from rankwatch.wording.text import program_of
 
 _NAMING_SECONDS = 0.03  # at each refresh, since `top` may share a core with a rank
 _EXPLAINED_ALERTS = 20
@@ -168,7 +168,8 @@ def _of_run(path: Path, snapshot: Snapshot) -> ListedJob:
     closed = [alert for alert in snapshot.alerts if alert.state == AlertState.CLOSED]
     job = RunningJob(
         job_id=command.job_id, step=None, account=None, run=str(path), uid=command.uid, user=snapshot.user,
-        program=(largest or command).program, ranks=largest.profile.ranks if largest else 0,
+        program=program_of((largest or command).program, largest.accounts if largest else [account]),
+        ranks=largest.profile.ranks if largest else 0,
         ranks_here=largest.profile.ranks_read if largest else 0, seconds=account.seconds, faults=len(closed),
         lost_seconds=sum(alert.lost_seconds for alert in closed),
     )  # fmt: skip

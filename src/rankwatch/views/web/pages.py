@@ -8,7 +8,8 @@ from flask import render_template
 
 from rankwatch.records.job_list import MAX_ROWS, PARTS, WASTED_PARTS, JobRow, JobTotal
 from rankwatch.records.job_summary import Finding
-from rankwatch.views.job_table import PART_WORDS, cause, wasted_share
+from rankwatch.summary.parts import PART_WORDS
+from rankwatch.views.job_table import cause, wasted_share
 from rankwatch.views.job_text import job_text
 from rankwatch.views.summary.page import page_body
 from rankwatch.views.web.answers import DEFAULT_SINCE, Answers, FaultDay
