@@ -202,7 +202,7 @@ def test_a_fault_that_took_the_same_share_of_both_runs_is_not_the_change():
 
 
 def test_a_command_that_fails_is_not_blamed_on_the_shim():
-    assert ["shim" in next(closing_lines(None, [], [], failed)) for failed in (False, True)] == [True, False]
+    assert ["linked" in next(closing_lines(None, [], [], failed)) for failed in (False, True)] == [True, False]
 
 
 @pytest.mark.parametrize(

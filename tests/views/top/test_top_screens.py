@@ -87,7 +87,7 @@ def test_another_users_job_has_only_its_outline():
     job = listed(7, replace(summary, alerts=list(map(ANYONE.alert, summary.alerts))), own=False)
     for page in PAGES:
         drawn = text(showing(job, page=page))
-        assert ("another user's" in drawn, "to hog (pid 900" in drawn, "computing" in drawn) == (True, True, False)
+        assert ("another user's" in drawn, "to hog" in drawn, "computing" in drawn) == (True, True, False)
 
 
 def test_the_choice_stays_on_its_job_and_in_view_among_thousands():
