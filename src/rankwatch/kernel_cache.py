@@ -11,13 +11,13 @@ import os
 import pickle
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 import llvmlite
 import numba
@@ -109,8 +109,6 @@ class KernelCache(NullCache):
     of all that it was compiled from. So a stale file is as good as a damaged one, and is written over.
     """
 
-    on_miss: ClassVar[Callable[[], object] | None] = None  # called before any kernel is compiled
-
     def __init__(self, dispatcher: Any) -> None:
         self._dispatcher = dispatcher
         self._name = f"{dispatcher.py_func.__module__}.{dispatcher.py_func.__qualname__}"
@@ -126,8 +124,6 @@ class KernelCache(NullCache):
             seal, pickled = content[:_SEAL_BYTES], content[_SEAL_BYTES:]
             if seal == self._seal(name, pickled):
                 return CompileResult._rebuild(target_context, *_Unpickler(io.BytesIO(pickled)).load())
-        if KernelCache.on_miss:
-            KernelCache.on_miss()
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:

@@ -6,8 +6,10 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+from numba.core.event import Event, Listener, install_listener
+
 from rankwatch.detect.warm_up import warm_up
-from rankwatch.kernel_cache import KernelCache, can_keep_kernels
+from rankwatch.kernel_cache import can_keep_kernels
 from rankwatch.kernels import kernel_count
 from rankwatch.sources.own_memory import release_compiler_pages
 from rankwatch.sources.schedstat import warm_up_reading
@@ -19,6 +21,18 @@ _COMPILE_HERE = "RANKWATCH_COMPILED"  # for a test under an emulator, which a ch
 
 class _NotCachedError(Exception):
     pass
+
+
+class _BeforeCompiling(Listener):
+    def __init__(self, action: Callable[[], object]) -> None:
+        self._action = action
+
+    def on_start(self, event: Event) -> None:
+        if event.data["dispatcher"].py_func.__module__.startswith("rankwatch."):  # numba compiles its own functions too
+            self._action()
+
+    def on_end(self, event: Event) -> None:
+        pass
 
 
 def load_kernels() -> None:
@@ -46,14 +60,13 @@ def _refuse() -> None:
 
 
 def _call_each_kernel(on_miss: Callable[[], object]) -> None:
-    KernelCache.on_miss = on_miss
     release_compiler_pages()
     try:
-        warm_up(load_model())
-        warm_up_reading()
-        evict_translations(None)
+        with install_listener("numba:compile", _BeforeCompiling(on_miss)):
+            warm_up(load_model())
+            warm_up_reading()
+            evict_translations(None)
     finally:
-        KernelCache.on_miss = None
         release_compiler_pages()
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from rankwatch.cli import inject
 from rankwatch.cli.parsing import Parser, detection_settings, job_command
 from rankwatch.lab.campaign import faults
-from rankwatch.launch.keeper import KeptJob, keep
+from rankwatch.launch.keeper import KeptJob, Remains, keep
 from rankwatch.records.errors import UsageError
 
 
@@ -51,13 +51,13 @@ def run(options: Namespace) -> int:
     command = job_command(options)
     first_faults = _first_faults(options.inject)
     watch = partial(_watch, command=command, first_faults=first_faults, options=options)
-    return keep(watch, partial(_tell_of_memory_kill, options=options), command, options.environment)
+    return keep(watch, partial(_tell_of_remains, options=options), command, options.environment)
 
 
-def _tell_of_memory_kill(last: bytes, options: Namespace) -> None:
-    from rankwatch.launch.last_snapshot import tell_of_memory_kill
+def _tell_of_remains(remains: Remains, options: Namespace) -> None:
+    from rankwatch.launch.last_snapshot import tell_of_remains
 
-    tell_of_memory_kill(last, options.summary, options.report)
+    tell_of_remains(remains, options.environment, options.summary, options.report)
 
 
 def _watch(job: KeptJob, command: list[str], first_faults: dict[str, str], options: Namespace) -> int:

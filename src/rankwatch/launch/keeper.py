@@ -10,22 +10,36 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 from rankwatch.launch.signals import PASSED_ON, SignalRelay
 from rankwatch.records.errors import RankwatchError
-from rankwatch.sources.own_memory import die_first_for_memory, memory_kills
+from rankwatch.sources.memory_kills import kill_counter, memory_kills
+from rankwatch.sources.own_memory import die_first_for_memory
 
 HANG_EXIT_CODE = 75
 
 _PR_SET_PDEATHSIG = 1
+_BY_SIGKILL = (-signal.SIGKILL, 128 + signal.SIGKILL, signal.SIGKILL)  # as Python, a shell and MPICH's launcher give it
 
 
 class JobStartError(RankwatchError):
     """The job never ran."""
+
+
+class Remains(NamedTuple):
+    """What is known of a job whose watcher gave no summary."""
+
+    snapshot: bytes  # the watcher's last
+    return_code: int
+    interrupted_by: int | None
+    out_of_memory: bool
+    unix_time: float  # of the job's exit
 
 
 class KeptJob:
@@ -46,7 +60,7 @@ class KeptJob:
         self.pid = answer
 
     def leave(self, snapshot: bytes) -> None:
-        """What is known of the job so far, in case the watcher is killed."""
+        """What is known of the job so far, in case the watcher is killed. Empty once the summary has been given."""
         self._last.seek(0)
         self._last.write(snapshot)
         self._last.truncate()
@@ -59,11 +73,16 @@ class KeptJob:
 
 def keep(
     watch: Callable[[KeptJob], int],
-    tell_of_memory_kill: Callable[[bytes], None],
+    tell_of_remains: Callable[[Remains], None],
     command: Sequence[str],
     environment: Mapping[str, str],
 ) -> int:
-    """Returns in every process. `watch` gives 0, or HANG_EXIT_CODE. The command is for when it cannot even begin."""
+    """Returns in every process. `watch` gives 0, or HANG_EXIT_CODE.
+
+    The watcher sends the command to start. `command` is started instead if the watcher is killed before that.
+    """
+    counter = kill_counter(os.getpid())
+    kills, codes = memory_kills(counter), list[int]()
     (ours, theirs), last = Pipe(), os.fdopen(os.memfd_create("rankwatch-snapshot"), "r+b", buffering=0)
     if not (watcher := os.fork()):
         ours.close()
@@ -71,8 +90,7 @@ def keep(
         die_first_for_memory()
         return watch(KeptJob(theirs, last))
     theirs.close()
-    kills, codes = memory_kills(), list[int]()
-    waiter = threading.Thread(target=lambda: codes.append(_await_watcher(watcher, kills)), daemon=True)
+    waiter = threading.Thread(target=lambda: codes.append(_await_watcher(watcher, counter, kills)), daemon=True)
     waiter.start()
     try:
         command, environment = ours.recv()
@@ -94,19 +112,23 @@ def keep(
     relay = SignalRelay(job)
     with suppress(OSError):
         ours.send(job.pid)
-    code = _await_job(job)
+    code, exit_time = _await_job(job), time.time()
     with suppress(OSError):
         ours.send((code, relay.first))
     waiter.join()
     job.wait()
-    if codes[0] < 0 and code and (killed := memory_kills() - kills) > 1:
-        say(f"the job failed too; while it ran, the kernel killed {killed} processes on this node for memory")
-        last.seek(0)
-        if snapshot := last.read():
-            if not (teller := os.fork()):  # so that the exit code comes back, whatever happens to it
-                die_first_for_memory()
-                tell_of_memory_kill(snapshot)
-                return 0
+    # A rank's own status was not seen, so it takes both a kill besides the watcher's, and an exit that shows one.
+    killed = memory_kills(counter) - kills
+    out_of_memory = codes[0] == -signal.SIGKILL and killed > 1 and code in _BY_SIGKILL
+    if out_of_memory:
+        say(f"the job was killed too; while it ran, the kernel killed {killed} processes in its cgroup for memory")
+    last.seek(0)
+    if snapshot := last.read():
+        if not (teller := os.fork()):  # so that the exit code comes back, whatever happens to the summary
+            die_first_for_memory()
+            tell_of_remains(Remains(snapshot, code, relay.first, out_of_memory, exit_time))
+            return 0
+        with suppress(ChildProcessError):
             os.waitpid(teller, 0)
     return HANG_EXIT_CODE if codes[0] == HANG_EXIT_CODE else code if code >= 0 else 128 - code
 
@@ -130,13 +152,13 @@ def _await_job(job: "subprocess.Popen[bytes]") -> int:
     return job.wait()
 
 
-def _await_watcher(pid: int, kills_before: int) -> int:
+def _await_watcher(pid: int, counter: Path | None, kills_before: int) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they must interrupt the main thread
     try:
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     except ChildProcessError:  # the caller has SIGCHLD ignored
         return 1
-    if code == -signal.SIGKILL and memory_kills() > kills_before:
+    if code == -signal.SIGKILL and memory_kills(counter) > kills_before:
         say("memory ran out, so the watching gave way to the job, which goes on; ask for 120 MiB more to keep both")
     elif code < 0:
         say(f"watching stopped: {signal.strsignal(-code)}")

@@ -89,6 +89,7 @@ def run_job(
             summary = summarise(ends, alerts, named_hosts(command), rest, users.of(os.getuid()))
             for line in closing_lines(summary, alerts, ends, failed=bool(job.returncode)):
                 say(line)
+            job.leave(b"")
             for path, data in _results(files, summary, ends, rest[1] if rest else None).items():
                 _write(opened[path].replace, data)
             stack.close()

@@ -72,7 +72,7 @@ class Exit(Struct, frozen=True, omit_defaults=True):
     at_ns: _Nanoseconds
     code: int | None = None
     signal: int | None = None
-    out_of_memory: bool = False  # the kernel killed some process for memory just then
+    out_of_memory: bool = False  # the kernel killed a process of its cgroup for memory just then
 
 
 class ProcessUse(Struct, frozen=True, omit_defaults=True):

@@ -2,17 +2,8 @@
 
 import ctypes
 import mmap
-import re
 from contextlib import suppress
 from pathlib import Path
-
-
-def memory_kills() -> int:
-    """How many processes the kernel has killed for memory, in any cgroup."""
-    with suppress(OSError):
-        if found := re.search(rb"\noom_kill (\d+)", Path("/proc/vmstat").read_bytes()):
-            return int(found[1])
-    return 0
 
 
 def release_compiler_pages() -> None:

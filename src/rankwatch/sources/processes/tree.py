@@ -6,11 +6,12 @@ import time
 from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from rankwatch.records.processes import Exit, ProcessUse
-from rankwatch.sources.own_memory import memory_kills
+from rankwatch.sources.memory_kills import kill_counter, memory_kills
 from rankwatch.sources.processes import status
 from rankwatch.sources.processes.blocking import Punctuality
 from rankwatch.sources.processes.exits import ExitWatch
@@ -37,7 +38,9 @@ class ProcessTree:
         self._ended: deque[int] = deque(maxlen=MAX_PROCESSES)  # zombies are still listed as children
         self._next_look = float("inf")
         self._look_seconds = _SHORTEST_SECONDS
-        self._network, self._memory_kills, self._kills_read = status.Network(), 0, -_LONGEST_SECONDS
+        self._network, self._kills_read = status.Network(), -_LONGEST_SECONDS
+        self._kill_counters: dict[int, Path | None] = {}  # by pid
+        self._memory_kills: dict[Path | None, int] = {}  # by counter
 
     def seconds_to_wait(self) -> float | None:
         return max(min(self._next_look, *self._due.values()) - time.monotonic(), 0.0) if self._due else None
@@ -59,7 +62,8 @@ class ProcessTree:
     def _read(self, pids: list[int], roots: Collection[int], ranks: Collection[int]) -> list[ProcessUse]:
         self._network, uses, now = status.network(), [], time.monotonic()
         if now - self._kills_read > _LONGEST_SECONDS:
-            self._memory_kills, self._kills_read = memory_kills(), now
+            self._memory_kills = {counter: memory_kills(counter) for counter in set(self._kill_counters.values())}
+            self._kills_read = now
         shortest, intervals = max(_SHORTEST_SECONDS, _SECONDS_A_PROCESS * len(self._followed)), []
         longest, newest = max(_LONGEST_SECONDS, _LONGEST_SECONDS_A_PROCESS * len(self._followed)), status.newest_pid()
         jitter = random.uniform(0.8, 1.2)  # or readings could keep step with the job
@@ -89,6 +93,9 @@ class ProcessTree:
             try:
                 self._followed[pid] = FollowedProcess(self._private, pid, self._network, self._punctuality)
                 self._exits.follow(pid)
+                self._kill_counters[pid] = counter = kill_counter(pid)
+                if counter not in self._memory_kills:
+                    self._memory_kills[counter] = memory_kills(counter)
             except OSError:
                 self._ended.append(pid)
         return self._followed.get(pid)
@@ -115,12 +122,12 @@ class ProcessTree:
         if parent := self._followed.get(process.use.parent):
             parent.discount(process)
             self._due[parent.pid] = min(self._due.get(parent.pid, 0.0), time.monotonic() + _SHORTEST_SECONDS)
-        return replace(process.use, exit=self._explained(ending))
+        return replace(process.use, exit=self._explained(ending, self._kill_counters.pop(pid)))
 
-    def _explained(self, ending: Exit) -> Exit:
+    def _explained(self, ending: Exit, counter: Path | None) -> Exit:
         if ending.code is None and ending.signal in (None, signal.SIGKILL):
-            before, self._memory_kills = self._memory_kills, memory_kills()
-            return replace(ending, out_of_memory=self._memory_kills > before)
+            before, self._memory_kills[counter] = self._memory_kills[counter], memory_kills(counter)
+            return replace(ending, out_of_memory=self._memory_kills[counter] > before)
         return ending
 
     def _let_go(self, roots: Collection[int]) -> None:
@@ -128,5 +135,5 @@ class ProcessTree:
         if not roots:
             for pid in self._followed:
                 self._exits.exit_of(pid, 0)
-            self._followed, self._due = {}, {}
+            self._followed, self._due, self._kill_counters = {}, {}, {}
             self._ended.clear()
