@@ -202,10 +202,8 @@ def test_a_hang_goes_on_when_its_rank_is_later_kept_from_its_core():
 
 def test_ranks_that_all_wait_are_no_deadlock_if_the_job_has_more_elsewhere():
     scene = halt(Scene([FakeRank(rank, 100 + rank, rank, size=4) for rank in range(2)]).run(4), [WAITS, WAITS]).run(8)
-    assert ([(job.no_progress, job.waiting) for job in scene.engine.jobs.values()], scene.alerts) == (
-        [(True, True)],
-        [],
-    )
+    (standstill,) = map(scene.engine.hangs.standstill_of, scene.engine.jobs.values())
+    assert (standstill.is_long, standstill.all_wait, scene.alerts) == (True, True, [])
 
 
 def test_a_hang_closes_when_the_daemon_stops():

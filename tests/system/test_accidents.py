@@ -23,7 +23,7 @@ from rankwatch.agent.upkeep.repairs import Repairs
 from rankwatch.boundary import STRICT
 from rankwatch.records.errors import RankwatchError
 from rankwatch.store.history import History
-from rankwatch.store.status_file import read_status, status_path
+from rankwatch.store.status_file import read_status
 from rigs import service
 from rigs.corpus import MELT
 from rigs.jobs import background, fault_on, names_culprit, one_job
@@ -296,11 +296,9 @@ def test_status_stays_true_on_a_full_disk(socket_path):
         inside, entering = folder / socket_path.name, ["nsenter", f"--mount=/proc/{namespace.pid}/ns/mnt"]
         fill()
         with background([*entering, *RANKWATCH, "daemon", "--socket", socket_path, *PORTS]) as daemon:
-            wait_until(status_path(str(inside)).exists)
-            with pytest.raises(RankwatchError, match="is at work, but has no room"):
-                read_status(str(inside))
+            wait_until(lambda: status_of(inside) and "No space" in problems(inside).get("status", ""))
             (folder / "filler").unlink()
-            wait_until(lambda: status_of(inside))
+            wait_until(lambda: not problems(inside))
             wait_until(lambda: fill() or "No space" in problems(inside).get("status", ""))
             send_job(inside, "1")
             wait_until(lambda: read_status(str(inside)).recent_ends)

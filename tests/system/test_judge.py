@@ -9,10 +9,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import zmq
 
 from rankwatch.client import Alert, follow
 from rankwatch.client.keys import create_keys, read_key_pair, read_public_key
 from rankwatch.judge.transport.uplink import Keys, Uplink
+from rankwatch.store.code_models import CODE_MODELS
+from rankwatch.store.models import FAULT_MODELS
 from rigs.jobs import background
 from rigs.mpi import OPEN_MPI
 from rigs.service import PORTS, RANKWATCH, Daemon, preloading, rankwatch, running_daemon, wait_until
@@ -101,6 +104,36 @@ def test_only_a_nodes_key_may_report_and_an_unknown_key_gets_in_only_once_it_is_
     site.judge.process.send_signal(signal.SIGHUP)
     wait_until(lambda: site.judge.logged("keys_reloaded"))
     assert ask(site, "stranger").returncode == 0
+
+
+def test_a_reload_admits_a_new_subscriber_and_cuts_off_one_whose_key_is_gone(site):
+    def reload():
+        before = len(site.judge.logged("keys_reloaded"))
+        site.judge.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: len(site.judge.logged("keys_reloaded")) > before)
+
+    create_keys(site.folder / "admins/guest")
+    keys = Keys(*read_key_pair(site.folder / "admins/guest.key_secret"), read_public_key(site.folder / "judge.key"))
+    reload()
+    with zmq.Context() as context, context.socket(zmq.SUB) as guest:
+        keys.prove_on(guest)
+        guest.linger, guest.rcvtimeo, guest.subscribe = 0, 60_000, b"heartbeat"
+        with guest.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH) as refusals:
+            guest.connect(site.judge.publish)
+            assert guest.recv_multipart()[0] == b"heartbeat"
+            (site.folder / "admins/guest.key").unlink()
+            reload()
+            assert refusals.poll(60_000)
+
+
+def test_the_judge_starts_before_its_models_are_written_and_then_loads_them(site, tmp_path):
+    (tmp_path / "c").write_text(f'model = "{tmp_path}/faults"\ncode_model = "{tmp_path}/codes"')
+    flags = ["--keys", site.folder, "--listen", "tcp://127.0.0.1:*", *PORTS, "--config", tmp_path / "c"]
+    with (tmp_path / "log").open("w") as log, background([*RANKWATCH, "judge", *flags], stderr=log) as process:
+        judge = Daemon(process, None, tmp_path / "log")
+        (tmp_path / "faults").symlink_to(FAULT_MODELS.shipped)
+        (tmp_path / "codes").symlink_to(CODE_MODELS.shipped)
+        wait_until(lambda: len(judge.logged("model_loaded")) == 2)
 
 
 @pytest.mark.long

@@ -108,7 +108,60 @@ def test_only_the_watcher_is_first_to_be_killed_for_memory_and_the_job_outlives_
         assert run.stdout.readline() == Path(f"/proc/{run.pid}/oom_score_adj").read_text() == own
         os.kill(watcher_of(run), signal.SIGKILL)
         said = run.communicate("\n")[1]
-    assert (run.returncode, "watching" in said.splitlines()[-1]) == (7, True)
+    assert (run.returncode, "watching stopped: Killed" in said) == (7, True)
+
+
+def outliving_its_watcher(tmp_path, last_words, meanwhile=lambda: None, entering=()):
+    """The job's exit code, what `run` said, and the summary."""
+    path = tmp_path / "s.json"
+    command = [
+        *entering,
+        *RANKWATCH,
+        "run",
+        "--this-node",
+        "--summary",
+        path,
+        "--",
+        "sh",
+        "-c",
+        f"read _; {last_words}",
+    ]
+    with subprocess.Popen(command, stdin=-1, stderr=-1, text=True) as run:
+        wait_until(path.exists)
+        os.kill(watcher_of(run), signal.SIGKILL)
+        meanwhile()
+        said = run.communicate("\n")[1]
+    return run.returncode, said, json.loads(path.read_text())
+
+
+def test_a_job_that_outlives_its_watcher_gets_a_summary_that_says_what_it_lacks(tmp_path):
+    code, said, summary = outliving_its_watcher(tmp_path, "exit 0")
+    assert (code, summary["ending"]["kind"], summary["finding"]) == (0, "finished", "unknown")
+    assert summary["verdict"] in said
+    assert "not watched: its last" in said
+
+
+def kill_another_job_for_memory():
+    with cgroup("memory", limit_in_bytes=20 << 20, swappiness=0) as entering:
+        for _ in range(2):
+            assert subprocess.run([*entering, sys.executable, "-c", "b'x' * (99 << 20)"]).returncode == -signal.SIGKILL
+
+
+@pytest.mark.long  # it needs cgroups of version 1
+def test_another_jobs_kills_for_memory_are_not_taken_for_those_of_the_watcher_and_its_job(tmp_path):
+    with cgroup("memory") as entering:
+        code, said, summary = outliving_its_watcher(tmp_path, "kill -9 $$", kill_another_job_for_memory, entering)
+    assert (code, summary["ending"]["kind"], "for memory" in said) == (137, "signal", False)
+
+
+@pytest.mark.long
+def test_another_jobs_kill_for_memory_does_not_explain_a_sigkill(tmp_path):
+    job = ["run", "--this-node", "--summary", path := tmp_path / "s.json", "--", "sh", "-c", "read _; kill -9 $$"]
+    with cgroup("memory") as entering, subprocess.Popen([*entering, *RANKWATCH, *job], stdin=-1) as run:
+        wait_until(path.exists)
+        kill_another_job_for_memory()
+        run.communicate(b"\n")
+    assert json.loads(path.read_text())["ending"]["kind"] == "signal"
 
 
 @pytest.mark.long
@@ -121,7 +174,7 @@ def test_a_job_that_fits_its_memory_limit_without_the_watcher_is_not_killed(limi
         result = subprocess.run([*entering, *RANKWATCH, "run", "--", *job], capture_output=True, text=True)
     assert result.returncode == code, result.stderr
     assert ("memory ran out" in result.stderr) == (needed_mib != 100)
-    assert ("the job failed too" in result.stderr) or code == 5
+    assert ("the job was killed too" in result.stderr) or code == 5
 
 
 @pytest.mark.long
@@ -134,6 +187,7 @@ def test_a_leaking_job_is_said_to_have_run_out_of_memory_although_its_watcher_wa
     assert (result.returncode, "the watching gave way" in result.stderr) == (137, True)
     assert (summary["ending"]["kind"], summary["memory"]["peak_rank"]) == ("out_of_memory", 1)
     assert summary["verdict"] in result.stderr
+    assert "rank 1 had taken the most memory" in summary["verdict"]
 
 
 COUNT_SIGNALS = """

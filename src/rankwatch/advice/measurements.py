@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from rankwatch.accounting.calls import Calls
 from rankwatch.records.account import NodeAccount, Spent, added
-from rankwatch.records.calls import Calls
 from rankwatch.records.functions import LibraryCall, TopFunction
 from rankwatch.records.job_summary import FileIo, JobSummary, Use
 from rankwatch.records.launch_setting import LaunchSetting

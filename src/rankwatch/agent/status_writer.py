@@ -48,7 +48,7 @@ class StatusWriter:
         self._queries = QueryServer(
             config.socket, config.state, lambda: self._latest, self.so_far, self.access, boundary
         )
-        self.health.others["queries"] = self._queries
+        self.health.others |= {"queries": self._queries, "status": self._writing}
 
     def emit(self, message: Message) -> None:
         match message:

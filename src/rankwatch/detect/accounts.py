@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rankwatch.accounting import endings, node
+from rankwatch.accounting.calls import Calls
 from rankwatch.accounting.cores import held_by
 from rankwatch.accounting.delay import Delays
 from rankwatch.accounting.processes import Family, Group, Process, ProcessTable
@@ -26,7 +27,6 @@ from rankwatch.observe.state.threads import Thread
 from rankwatch.observe.time_use import IN_FILE_CALL, IN_MPI, OUTSIDE, use_of
 from rankwatch.records.account import Ending, NodeAccount, StuckInInit
 from rankwatch.records.alert import Alert, Kind
-from rankwatch.records.calls import Calls
 from rankwatch.records.finding import Finding, Requests
 from rankwatch.records.functions import RankDifference
 from rankwatch.records.node_summary import TOP_FUNCTIONS

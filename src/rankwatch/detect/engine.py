@@ -22,7 +22,7 @@ from rankwatch.observe.state.jobs import Job, Rank
 from rankwatch.observe.state.registry import OverQuotaError, Registry
 from rankwatch.observe.state.threads import Thread
 from rankwatch.observe.state.validation import check_rows
-from rankwatch.records.alert import MAX_REGIONS, Alert, FaultType
+from rankwatch.records.alert import MAX_REGIONS, Alert, AlertState, FaultType
 from rankwatch.records.finding import Finding, Requests
 from rankwatch.records.inputs import (
     Exited,
@@ -97,7 +97,8 @@ class Engine:
         self._node = NodeView(settings, model, self.registry.threads, self.signals, Tick(0, 0, 0), Tick(0, 0, 0))
         self.accounts = Accounts(self._node)
         self.slowdowns, self._crowding = Slowdowns(self._node), Oversubscription(self._node)
-        finders: list[Finder] = [self.slowdowns, self._crowding, Hang(self._node)]
+        self.hangs = Hang(self._node)
+        finders: list[Finder] = [self.slowdowns, self._crowding, self.hangs]
         self._finders = {type(finder).__name__: finder for finder in finders}
         self._hardware: Hardware | None = None  # the latest, unless that is old
         self._summaries: Summaries | None = None
@@ -309,14 +310,20 @@ class Engine:
                 outputs += (alerts := self.accounts.with_delays(job, self._alerts_of(job, found.get(job, []))))
             except Exception as error:
                 self.boundary.contain(error, Component.JOB, "alerts")
+            for alert in alerts:
+                if alert.state == AlertState.CLOSED:
+                    job.faults, job.lost_seconds = job.faults + 1, job.lost_seconds + alert.lost_seconds
             if over := job.is_over(node.tick.now_ns) and self.accounts.is_settled(job):
                 with self.boundary.around(Component.JOB, "end"):
                     outputs.append(end := self.end_of(job))
             if self._summaries and (self._summaries.is_due(job) or alerts or end):
                 with self.boundary.around(Component.JOB, "summary"):
-                    outputs += self._summaries.of(job, alerts, self._open_alerts_of(job), end)
+                    outputs += self._summaries.of(
+                        job, self.hangs.standstill_of(job), alerts, self._open_alerts_of(job), end
+                    )
             if over:
                 self._stages.pop(job, None)
+                self.hangs.forget(job)
                 self.accounts.remove(job)
                 self.registry.remove(job)
         if self.accounts.scheduled:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from rankwatch.detect.finder import NOTHING, NodeView
+from rankwatch.detect.finders.hang import Standstill
 from rankwatch.observe.state.jobs import Job
 from rankwatch.records.alert import Alert
 from rankwatch.records.finding import Requests
@@ -74,7 +75,9 @@ class Summaries:
         pause_ns = 0 if job.spans_nodes or sent.has_open_alerts or not sent.has_reported else _ALONE_NS - _EVERY_NS
         return sent.wants_so_far or now_ns >= sent.due_ns + pause_ns
 
-    def of(self, job: Job, alerts: list[Alert], open_alerts: list[Alert], end: JobEnd | None) -> list[NodeSummary]:
+    def of(
+        self, job: Job, standstill: Standstill, alerts: list[Alert], open_alerts: list[Alert], end: JobEnd | None
+    ) -> list[NodeSummary]:
         now_ns, sent = self._node.tick.now_ns, self._sent.pop(job) if end else self._sent[job]
         if job.size > MAX_JOB_SIZE:
             return []
@@ -84,7 +87,7 @@ class Summaries:
         if repeating and (job.spans_nodes or open_alerts):
             sent.repeat_ns = now_ns + _REPEAT_NS
             alerts = alerts + [alert for alert in open_alerts[:_MAX_OPEN_IDS] if alert not in alerts]
-        positions = job.positions if job.spans_nodes else {}
+        positions = standstill.positions if job.spans_nodes else {}
         if end and job.spans_nodes:
             positions = {rank.rank: rank.position_at(now_ns) for rank in job.ranks.values() if rank.exited} | {
                 rank.rank: RankPosition(rank.rank, rank.pid, Activity.FINALIZED)
@@ -117,8 +120,8 @@ class Summaries:
             repeated_seconds=round(float(progress["repeated_seconds"].max(initial=0)), 3),
             peer_waits=sent.peer_waits if sent.waits else {},
             links=self._links(job) if job.spans_nodes else None,
-            moved_ns=max(job.moved_ns, int(progress["moved_ns"].max(initial=0))),
-            no_progress_since_ns=job.no_progress_since_ns or None,
+            moved_ns=max(standstill.moved_ns, int(progress["moved_ns"].max(initial=0))),
+            no_progress_since_ns=standstill.since_ns or None,
             positions=list(positions.values()) if new_positions else None,
             open_ids=[alert.id for alert in open_alerts],
             alerts=alerts,

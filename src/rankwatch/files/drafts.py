@@ -1,9 +1,12 @@
 """Atomic replacement of a file: the new content is written under another name beside it, and then renamed."""
 
+import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
+
+DRAFT_PREFIX = ".rankwatch-"
 
 
 class Draft:
@@ -12,7 +15,7 @@ class Draft:
     def __init__(self, target: Path, mode: int, folder: int | None = None) -> None:
         """A relative `target` is in the open directory `folder`. The umask applies to `mode`."""
         self._target, self._folder = target, folder
-        self._path = target.with_name(f".rankwatch-{os.urandom(8).hex()}")  # others may write to the directory too
+        self._path = target.with_name(DRAFT_PREFIX + os.urandom(8).hex())  # others may write to the directory too
         self.descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
         self._kept_open = False
 
@@ -41,3 +44,11 @@ def is_at(path: Path, file: os.stat_result | int | None) -> bool:
         return file is not None and os.path.samestat(os.fstat(file) if isinstance(file, int) else file, path.lstat())
     except OSError:
         return False
+
+
+def try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.lockf(descriptor, kind | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True

@@ -29,7 +29,9 @@ _FATES = {
 }
 
 
-def tell_of_remains(remains: Remains, environment: Mapping[str, str], as_json: Path | None, as_page: Path | None) -> None:
+def tell_of_remains(
+    remains: Remains, environment: Mapping[str, str], as_json: Path | None, as_page: Path | None
+) -> None:
     """A stream is not written to, since its reader has seen it close with the watcher."""
     if summary := partial_summary(remains, environment):
         for line in (printable(summary.verdict), *opening_lines(summary), *detail_lines(summary)):

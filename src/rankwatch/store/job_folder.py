@@ -41,27 +41,29 @@ def encoded_line(topic: str, entry: Entry) -> bytes:
 def append_entry(folder: Path, host: str, entry: Entry, admin_gid: int | None = None) -> int:
     """Returns the bytes written. Only this node writes to its file, so appending is safe on NFS too."""
     data = b"\n" + encoded_line(TOPICS[type(entry)], entry)  # a line cut short must not spoil the next
-    append_bytes(folder, entry.uid, f"job-{file_name(entry.job_id)}", f"{file_name(host)}.jsonl", data, admin_gid)
+    job = make_job_folder(folder, entry.uid, f"job-{file_name(entry.job_id)}", admin_gid)
+    append_bytes(job / f"{file_name(host)}.jsonl", data)
     return len(data)
 
 
-def append_bytes(
-    folder: Path, uid: int | None, job_name: str, name: str, data: bytes, admin_gid: int | None, durable: bool = False
-) -> Path:
-    """Modes are set by `chmod`, because a umask or an inherited ACL would keep the job's owner out."""
+def make_job_folder(folder: Path, uid: int | None, job_name: str, admin_gid: int | None) -> Path:
+    """Modes are set by `chmod`, here and on files, because a umask or an inherited ACL would keep the owner out."""
     user = folder / f"user-{'unknown' if uid is None else uid}"
     if _make(user, 0o700) or require_own(user).st_mode & stat.S_IRWXO:
         restrict(user, uid, admin_gid)
     if _make(job := user / job_name, 0o755):
         job.chmod(0o755)
-    with (job / name).open("ab") as file:
+    return job
+
+
+def append_bytes(path: Path, data: bytes, durable: bool = False) -> None:
+    with path.open("ab") as file:
         if not file.tell():
             os.fchmod(file.fileno(), 0o644)
         file.write(data)
         if durable:
             file.flush()
             os.fsync(file.fileno())
-    return job / name
 
 
 def read_entries(folder: Path, job_id: str, complain: Callable[[str], None]) -> Iterator[Entry]:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import msgspec
 
+from rankwatch.files.drafts import DRAFT_PREFIX
 from rankwatch.records.errors import RankwatchError
-from rankwatch.store.job_folder import MAX_LINE_BYTES, append_bytes, job_files, user_folders
+from rankwatch.store.job_folder import MAX_LINE_BYTES, append_bytes, job_files, make_job_folder, user_folders
 from rankwatch.store.private_folder import require_own, restrict
 
 TURNS_NAME = ".upkeep"
@@ -87,7 +88,8 @@ def _move_to_owners(job: Path, admin_gid: int | None) -> None:
                 if not line.isspace():
                     lines[_owner_of(line)].append(line)
         for uid, own in lines.items():
-            moved = append_bytes(job.parent, uid, job.name, taken.name, b"".join(own), admin_gid, durable=True)
+            moved = make_job_folder(job.parent, uid, job.name, admin_gid) / taken.name
+            append_bytes(moved, b"".join(own), durable=True)
             for dated in (moved, moved.parent):
                 os.utime(dated, (written, written))
         taken.unlink()
@@ -106,7 +108,7 @@ def _delete_older(user: Path, moment: float, keep_moved: bool) -> None:
     require_own(user)
     for job in user.glob("job-*"):
         if job.lstat().st_mtime < moment:  # spares a look at each file of the recent jobs
-            for path in job_files(job):
+            for path in [*job_files(job), *job.glob(f"{DRAFT_PREFIX}*")]:  # a node that crashed may have left one
                 if not (keep_moved and _MOVED_NAME.fullmatch(path.name)) and path.stat().st_mtime < moment:
                     path.unlink()
             _remove_if_empty(job)

@@ -61,11 +61,11 @@ def ask_so_far(events_socket: str, job_id: str | None = None) -> list[Accounted]
     return ask(events_socket, Query(about="running", job_id=job_id))
 
 
-def ask(events_socket: str, query: Query) -> list[Any]:
+def ask(events_socket: str, query: Query, patience_seconds: float | None = None) -> list[Any]:
     path, messages = query_path(events_socket), list[Any]()
     try:
         with socket.socket(socket.AF_UNIX) as connection, short_address(path) as address:
-            connection.settimeout(_PATIENCE_SECONDS[query.about])
+            connection.settimeout(patience_seconds or _PATIENCE_SECONDS[query.about])
             connection.connect(address)
             connection.sendall(msgspec.json.encode(query) + b"\n", socket.MSG_NOSIGNAL)
             with connection.makefile("rb") as answer:

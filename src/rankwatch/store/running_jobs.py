@@ -3,13 +3,15 @@
 A file has each launch's last two ends so far, so that a reader finds one moment that all nodes have reported.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from rankwatch.files.drafts import Draft
 from rankwatch.records.entries import RUNNING_TOPICS, Accounted
 from rankwatch.records.profile import JobEnd
-from rankwatch.store.job_folder import RUNNING_SUFFIX, append_bytes, encoded_line, file_name, read_running
+from rankwatch.store.job_folder import RUNNING_SUFFIX, encoded_line, file_name, make_job_folder, read_running
 
 _SAME_MOMENT_SECONDS = 2.0  # less than any pause between two of a node's ends
 
@@ -19,13 +21,13 @@ def write_running(
 ) -> int:
     """Returns the bytes written. With no ends, the file is removed."""
     job, name = f"job-{file_name(job_id)}", file_name(host) + RUNNING_SUFFIX
-    path = folder / f"user-{uid}" / job / name
-    data = b"".join(encoded_line(RUNNING_TOPICS[type(end)], end) for end in ends)
-    path.with_name(draft := f"._{name}").unlink(missing_ok=True)
-    if ends:
-        append_bytes(folder, uid, job, draft, data, admin_gid).replace(path)
-    else:
-        path.unlink(missing_ok=True)
+    if not ends:
+        (folder / f"user-{uid}" / job / name).unlink(missing_ok=True)
+        return 0
+    with Draft(make_job_folder(folder, uid, job, admin_gid) / name, 0o644) as draft:
+        os.fchmod(draft.descriptor, 0o644)
+        draft.write(data := b"".join(encoded_line(RUNNING_TOPICS[type(end)], end) for end in ends))
+        draft.commit()
     return len(data)
 
 

@@ -13,15 +13,16 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from rankwatch.files.drafts import Draft, is_at
+from rankwatch.files.drafts import Draft, is_at, try_lock
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.status import Status
 from rankwatch.store.queries import Query, ask
 
 STALE_SECONDS = 10.0
-SPARE_BYTES = 32 << 10  # of blanks after the JSON, so that it can grow on a full disk
 
+_FULL_DISK_SECONDS = 0.5  # for which the daemon is asked instead, if its file gives no status
 _READS = 20
+_MEND = "see `journalctl -u rankwatch`, and restart it"
 
 
 def status_path(socket: str) -> Path:
@@ -34,13 +35,15 @@ class StatusFile:
         self._descriptor: int | None = None
 
     def write(self, status: Status) -> None:
-        """Where no new file can be written, it uses the room of the old one, and then raises the error."""
-        try:
-            self._replace(msgspec.json.encode(status) + b" " * SPARE_BYTES)
-        except OSError as error:
-            with suppress(OSError):
-                self._overwrite(status, f"{self._path.parent}: {error.strerror}")
-            raise
+        """Not by `replace_files`, which would follow a link that any user can put here, and could not keep the lock."""
+        with Draft(self._path, 0o600) as draft:
+            fcntl.lockf(draft.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            draft.write(msgspec.json.encode(status))
+            os.fchmod(draft.descriptor, 0o644)
+            draft.commit(keep_open=True)
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor = draft.descriptor
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -48,32 +51,6 @@ class StatusFile:
                 if is_at(self._path, self._descriptor):
                     self._path.unlink()
             os.close(self._descriptor)
-
-    def _replace(self, data: bytes) -> int:
-        """Not `replace_files`, which would follow a link that any user can put here, and could not keep the lock."""
-        with Draft(self._path, 0o600) as draft:
-            fcntl.lockf(draft.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            draft.write(data)
-            os.fchmod(draft.descriptor, 0o644)
-            draft.commit(keep_open=True)
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-        self._descriptor = draft.descriptor
-        return draft.descriptor
-
-    def _overwrite(self, status: Status, problem: str) -> None:
-        """If not even the present fits, the file is left empty, so that nothing stale passes for fresh."""
-        descriptor = self._descriptor
-        if descriptor is None or not is_at(self._path, descriptor):
-            descriptor = self._replace(b"")
-        whole = replace(status, problems=status.problems | {"status": problem})
-        problems = status.problems | {"status": f"{problem}, so recent alerts and jobs are left out"}
-        for shown in (whole, replace(status, problems=problems, recent_alerts=[], recent_ends=[])):
-            with suppress(OSError):
-                _write(descriptor, msgspec.json.encode(shown).ljust(os.fstat(descriptor).st_size))
-                return
-        os.ftruncate(descriptor, 0)
-        os.utime(descriptor)
 
 
 def read_status(socket: str) -> Status:
@@ -88,42 +65,34 @@ def read_status(socket: str) -> Status:
 
 def read_public_status(socket: str) -> Status:
     """Raises an error that says what is wrong, unless the daemon is at work."""
-    path, mend = status_path(socket), "see `journalctl -u rankwatch`, and restart it"
     try:
-        data, locked, modified = _read_steady(path)
-        status = msgspec.json.decode(data, type=Status) if data else None
+        return _unless_stuck(socket, _read_file(socket))
+    except RankwatchError:
+        with suppress(RankwatchError):  # on a full disk the daemon cannot write the file, but it still answers
+            return _unless_stuck(socket, ask(socket, Query(about="status"), _FULL_DISK_SECONDS)[0])
+        raise
+
+
+def _read_file(socket: str) -> Status:
+    path = status_path(socket)
+    try:
+        for _ in range(_READS):  # a file loses its lock when the daemon replaces it, too
+            with path.open("rb") as file:
+                status = msgspec.json.decode(file.read(), type=Status)
+                if not try_lock(file.fileno(), fcntl.LOCK_SH):
+                    return status
+                if is_at(path, file.fileno()):
+                    break
     except FileNotFoundError:
         raise RankwatchError(
             f"no daemon is running at {socket}; start it with `systemctl start rankwatch`, or give --socket"
         ) from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise RankwatchError(f"{path} is damaged: {error}; restart the daemon") from None
-    daemon = f"the daemon at {socket}" + (f" (pid {status.pid})" if status else "")
-    if not locked:
-        raise RankwatchError(f"{daemon} is dead; {mend}")
-    if (age := abs(time.monotonic() - status.monotonic if status else time.time() - modified)) > STALE_SECONDS:
-        raise RankwatchError(f"{daemon} has been stuck for {age:.0f} s; {mend}")
-    if not status:
-        raise RankwatchError(f"{daemon} is at work, but has no room for its status; free some in {path.parent}")
+    raise RankwatchError(f"the daemon at {socket} (pid {status.pid}) is dead; {_MEND}")
+
+
+def _unless_stuck(socket: str, status: Status) -> Status:
+    if (age := abs(time.monotonic() - status.monotonic)) > STALE_SECONDS:
+        raise RankwatchError(f"the daemon at {socket} (pid {status.pid}) has been stuck for {age:.0f} s; {_MEND}")
     return status
-
-
-def _read_steady(path: Path) -> tuple[bytes, bool, float]:
-    """Its content, whether it is locked, and its time. It may be replaced or overwritten while it is read."""
-    for _ in range(_READS):
-        with path.open("rb", buffering=0) as file:
-            data, locked = file.readall(), False
-            try:
-                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
-                locked = True
-            modified = os.fstat(file.fileno()).st_mtime
-            if (locked or is_at(path, file.fileno())) and os.pread(file.fileno(), len(data) + 1, 0) == data:
-                break
-    return data, locked, modified
-
-
-def _write(descriptor: int, data: bytes) -> None:
-    done = 0
-    while done < len(data):
-        done += os.pwrite(descriptor, data[done:], done)

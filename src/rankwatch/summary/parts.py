@@ -6,10 +6,10 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from rankwatch.accounting.calls import Calls
 from rankwatch.accounting.split import Split
 from rankwatch.records.account import Most, NodeAccount
 from rankwatch.records.alert import Alert, Region
-from rankwatch.records.calls import Calls
 from rankwatch.records.job_summary import Cores, FileIo, JobSummary, PartName, Use
 from rankwatch.records.times import RegionTime, Times
 from rankwatch.wording.explanation import advice_on

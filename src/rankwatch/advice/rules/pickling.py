@@ -2,9 +2,9 @@
 
 import re
 
+from rankwatch.accounting.calls import Calls
 from rankwatch.advice.measurements import Measurements
 from rankwatch.records.advice import Advice
-from rankwatch.records.calls import Calls
 from rankwatch.wording.sizes import byte_size
 from rankwatch.wording.text import duration
 

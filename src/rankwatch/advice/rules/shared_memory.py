@@ -2,10 +2,10 @@
 
 import re
 
+from rankwatch.accounting.calls import Calls
 from rankwatch.advice import launchers
 from rankwatch.advice.measurements import Measurements
 from rankwatch.records.advice import Advice
-from rankwatch.records.calls import Calls
 from rankwatch.wording.text import duration, short_duration
 
 _SOCKET_SHARE = 0.1  # of the samples in MPI

@@ -1,8 +1,8 @@
 """The job sleeps, as in a loop that polls with a pause."""
 
+from rankwatch.accounting.calls import Calls
 from rankwatch.advice.measurements import Measurements
 from rankwatch.records.advice import Advice
-from rankwatch.records.calls import Calls
 from rankwatch.wording.text import duration
 
 _MIN_SHARE = 0.2

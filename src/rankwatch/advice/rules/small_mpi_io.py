@@ -1,9 +1,9 @@
 """MPI-IO is called for a few bytes at a time."""
 
+from rankwatch.accounting.calls import Calls
 from rankwatch.advice import files
 from rankwatch.advice.measurements import Measurements
 from rankwatch.records.advice import Advice
-from rankwatch.records.calls import Calls
 from rankwatch.wording.sizes import byte_size
 from rankwatch.wording.text import duration
 

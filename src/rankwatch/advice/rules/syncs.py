@@ -1,9 +1,9 @@
 """The job waits for its writes to reach the disk."""
 
+from rankwatch.accounting.calls import Calls
 from rankwatch.advice import files
 from rankwatch.advice.measurements import Measurements
 from rankwatch.records.advice import Advice
-from rankwatch.records.calls import Calls
 from rankwatch.wording.text import duration
 
 

@@ -1,8 +1,8 @@
 """The number of messages is what costs, and not their bytes."""
 
+from rankwatch.accounting.calls import Calls
 from rankwatch.advice.measurements import Measurements
 from rankwatch.records.advice import Advice
-from rankwatch.records.calls import Calls
 from rankwatch.wording.sizes import byte_size
 
 _MAX_BYTES = 1024

@@ -9,6 +9,7 @@ from prometheus_client import Metric
 from rankwatch.agent.metrics.families import gauge
 from rankwatch.agent.sinks.dispatch import Message
 from rankwatch.detect.engine import Engine
+from rankwatch.detect.finders.hang import Standstill
 from rankwatch.observe.intake import Signals
 from rankwatch.observe.state.jobs import Job
 from rankwatch.records.heartbeat import Beat
@@ -40,17 +41,21 @@ class JobMetrics:
             self._families = list(self._build()) if self._engine.jobs else []
 
     def _build(self) -> Iterator[Metric]:
-        jobs = self._partial_jobs().items()
+        jobs, standstill_of = self._partial_jobs().items(), self._engine.hangs.standstill_of
         shares = {key: len(job.ranks) / job.size for key, job in jobs}
         yield gauge("rankwatch_job_ranks_share", "The share of a job's ranks on this node.", shares, *_LABELS)
         processor = {cpu_model(procfs.PROC): 1}
         yield gauge("rankwatch_processor_info", "The model of this node's processors.", processor, "processor")
-        stalled = {key: job.no_progress for key, job in jobs}
+        stalled = {key: standstill_of(job).is_long for key, job in jobs}
         yield gauge("rankwatch_job_still", "1 if none of a job's ranks here makes progress.", stalled, *_LABELS)
-        waiting = {key: job.waiting for key, job in jobs}
+        waiting = {key: standstill_of(job).all_wait for key, job in jobs}
         yield gauge("rankwatch_job_waiting", "1 if all of them also wait in MPI.", waiting, *_LABELS)
         meaning = "The share of a launch's ranks that make no progress here: waiting, stopped, elsewhere or left."
-        states = {(job.launch, state): n / job.size for _, job in jobs for state, n in _stalled_ranks(job).items()}
+        states = {
+            (job.launch, state): n / job.size
+            for _, job in jobs
+            for state, n in _stalled_ranks(standstill_of(job)).items()
+        }
         yield gauge("rankwatch_launch_ranks_share", meaning, states, "launch", "state")
         firsts = {(job.launch, *key): 1 for key, job in jobs if any(rank.rank == 0 for rank in job.ranks.values())}
         yield gauge("rankwatch_launch_info", "On the node of the launch's rank 0.", firsts, "launch", *_LABELS)
@@ -69,10 +74,10 @@ class JobMetrics:
         return {(job.job_id, job.step or ""): job for job in launches}
 
 
-def _stalled_ranks(job: Job) -> dict[str, int]:
-    activities = Counter(position.activity for position in job.positions.values()) if job.no_progress else Counter()
+def _stalled_ranks(standstill: Standstill) -> dict[str, int]:
+    activities = Counter(position.activity for position in standstill.positions.values() if standstill.is_long)
     left = activities[Activity.FINALIZED] + activities[Activity.DIED]
-    states = {"waiting": job.waiting_ranks, "stopped": activities[Activity.STOPPED], "left": left}
+    states = {"waiting": standstill.waiting_ranks, "stopped": activities[Activity.STOPPED], "left": left}
     return states | {"elsewhere": activities[Activity.AWAY]}
 
 

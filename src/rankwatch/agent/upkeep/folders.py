@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rankwatch.agent.upkeep.repairs import Repairs
-from rankwatch.files.drafts import is_at
+from rankwatch.files.drafts import is_at, try_lock
 from rankwatch.records.errors import RankwatchError
 
 LOCK_NAME = "daemon.lock"
@@ -90,9 +90,9 @@ class StateFolder:
                 os.close(self._lock)
                 self._lock = None
             while self._lock is None:
-                self._lock = self._try_lock()
+                self._lock = self._lock_anew()
 
-    def _try_lock(self) -> int | None:
+    def _lock_anew(self) -> int | None:
         folder = self.path.stat()
         with suppress(FileNotFoundError):
             found = self._lock_path.lstat()
@@ -100,8 +100,8 @@ class StateFolder:
                 self._lock_path.unlink()
         lock = os.open(self._lock_path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         try:
-            if not _take(lock, fcntl.LOCK_EX):
-                if not _take(lock, fcntl.LOCK_SH):
+            if not try_lock(lock, fcntl.LOCK_EX):
+                if not try_lock(lock, fcntl.LOCK_SH):
                     raise RankwatchError(f"another daemon is using {self.path}; stop it, or choose another --state")
                 self._lock_path.unlink()  # its mode was widened once, and a reader holds it
             elif is_at(self._lock_path, lock):
@@ -115,11 +115,3 @@ class StateFolder:
             raise
         os.close(lock)
         return None
-
-
-def _take(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.lockf(descriptor, kind | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True

@@ -30,8 +30,6 @@ class Job(Protocol):
     job_id: str
     step: str | None
     account: str | None
-    faults: int
-    lost_seconds: float
 
 
 def alert_of(job: Job, host: str) -> Callable[..., Alert]:
@@ -118,8 +116,6 @@ class JobAlerts:
         self._faults.remove(fault)
         if fault.cause in self._reported:
             self._reported[fault.cause] = max(self._reported[fault.cause], fault.lead.lost_seconds)
-        self._job.faults += 1
-        self._job.lost_seconds += fault.lost_seconds
         return self._alert(fault, "closed")
 
     def _alert(self, fault: Fault, state: str) -> Alert:

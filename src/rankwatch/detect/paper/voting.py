@@ -139,8 +139,6 @@ class PaperAlerts:
             if cluster.interval["state"] != clustering.OPEN:
                 del self._clusters[cpu]
             if cluster.interval["state"] == clustering.ENDED:
-                self._job.faults += 1
-                self._job.lost_seconds += float(cluster.interval["lost"])
                 yield self._alert(cluster, "closed")
 
     def _alert(self, cluster: _Cluster, state: str) -> Alert:

@@ -32,7 +32,6 @@ class WholeJob:
         self.uid, self.run, self.size = first.uid, first.launch, first.size
         self.job_id, self.step, self.account = first.job_id, first.step, first.account
         self.held_cores = first.held_cores
-        self.faults, self.lost_seconds = 0, 0.0  # of the judge's own alerts
         self.parts: dict[tuple[str, int], NodeState] = {}  # by sender and its number for the part
         self.part_of: dict[int, NodeState] = {}  # by rank
         self._ends: dict[NodeState, JobEnd] = {}

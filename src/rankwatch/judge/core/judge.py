@@ -31,10 +31,14 @@ class Judge:
         self.senders: dict[str, Sender] = {}
         self.dropped: Counter[str] = Counter()  # reports, by reason
         self._settings = settings
-        self._lateness = Lateness(model.slowdowns)
+        self._model, self._lateness = model, Lateness(model.slowdowns)
         self._boundary = boundary or Boundary(strict=True)
         self._parts_of: Counter[str] = Counter()
         self._judged = -float("inf")
+
+    def use(self, model: Model) -> None:
+        if model is not self._model:
+            self._model, self._lateness = model, Lateness(model.slowdowns)
 
     def hear(self, report: NodeMessage, now: float, unix_offset: float) -> list[JudgeOutput]:
         """A node's alerts pass through at once."""

@@ -12,6 +12,7 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
+from rankwatch.agent.job_ends.fingerprinting import Fingerprinting
 from rankwatch.agent.metrics.server import MetricsServer
 from rankwatch.agent.publishing.publisher import Publisher
 from rankwatch.agent.settings.config import Config
@@ -21,9 +22,8 @@ from rankwatch.agent.sinks.log import LogSink
 from rankwatch.agent.upkeep import sd_notify
 from rankwatch.agent.upkeep.folders import StateFolder
 from rankwatch.agent.upkeep.repairs import Repairs
-from rankwatch.agent.users import UserNames
+from rankwatch.agent.users import UserNames, policy_of
 from rankwatch.boundary import Boundary, Component
-from rankwatch.fingerprint.policy import fingerprint
 from rankwatch.judge.core.checkpoint import Checkpoint
 from rankwatch.judge.core.job import WholeJob
 from rankwatch.judge.core.judge import JudgeOutput
@@ -40,6 +40,7 @@ from rankwatch.judge.transport.uplink import REPORT
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.heartbeat import HEARTBEAT_SECONDS, Beat
+from rankwatch.records.model import Model
 from rankwatch.records.node_summary import MalformedReportError, NodeMessage, NodeRequest, Receipt, decode_report
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.scheduled import ScheduledJob
@@ -56,7 +57,7 @@ log = structlog.get_logger()
 
 
 def serve(config: Config, listen: str, keys: Path) -> None:
-    """Of `config` it takes `host`, `publish`, `metrics`, `state`, the models, the history's limits and paging."""
+    """Of `config` it takes `host`, `publish`, `metrics`, `state`, the models, the lists of codes, and the limits."""
     raise_descriptor_limit()
     with ExitStack() as stack:
         _Service(config, listen, keys, lambda part: stack.enter_context(closing(part))).run()
@@ -70,13 +71,10 @@ class _Service:
             state = StateFolder(Path(config.state), Repairs(), private=True)
             self._store = keep(JudgeStore(state, config, self._boundary))
         self._checkpoint = self._store.checkpoint if self._store else Checkpoint()
-        with closing(
-            ModelFile(
-                config.model, load_model, partial(self._boundary.contain, component=Component.SENSOR, name="model")
-            )
-        ) as file:
-            model = file.current()
-        self._judge = SiteJudge(config.detection(), model, self._checkpoint, *_now(), self._boundary)
+        escaped = partial(self._boundary.contain, component=Component.SENSOR, name="model")
+        self._model: ModelFile[Model] = keep(ModelFile(config.model, load_model, escaped))
+        codes = keep(ModelFile(config.code_model, CODE_MODELS.load, escaped))
+        self._judge = SiteJudge(config.detection(), self._model.current(), self._checkpoint, *_now(), self._boundary)
         if self._checkpoint.unreadable:
             log.error("checkpoint_damaged", rows=self._checkpoint.unreadable)
         self._taken: dict[str, int] = {}  # in this turn: the latest kept report, by origin
@@ -86,21 +84,21 @@ class _Service:
         self._running_jobs = RunningJobs(self._judge.jobs, self._rounds, lambda uid: self._users.of(uid))
         self._questions: list[tuple[bytes, str, int | None]] = []  # that wait for nodes: the peer, job id and uid
         self._metrics, self._users = JudgeMetrics(self._judge, self._store), UserNames(self._boundary)
-        self._codes = CODE_MODELS.load(Path(config.code_model) if config.code_model else None)
-        sinks: dict[str, Sink] = {"metrics": self._metrics.emit, "log": LogSink().emit}
+        sinks: dict[str, Sink] = {"metrics": self._metrics.emit, "log": LogSink().emit, "subscribers": self._publish}
         storing: dict[str, Sink] = {"history": self._store.emit} if self._store else {}
-        publish = None
-        if self._keyring.admins:
-            publisher = keep(Publisher(config.publish, self._keyring.secret_file, keys / "admins"))
-            sinks["subscribers"], publish = partial(publisher.emit, config.host), publisher.endpoint
+        self._host, self._publish_at = config.host, config.publish
+        self._publisher: Publisher | None = None
+        self._publishing = keep(ExitStack())
+        self._open_publisher()
         self._report_server: ReportServer = keep(ReportServer(listen, self._keyring.secret, self._keyring.known))
         server = keep(MetricsServer(*config.metrics_address(), self._boundary, {"judge": self._metrics}))
-        steps = {"user_names": self._users.add_to, "fingerprint": self._name_code}
+        steps = {"user_names": self._users.add_to, "fingerprint": Fingerprinting(codes, policy_of(config)).add_to}
         self._send = Dispatch(self._boundary, steps, sinks | storing).send
         self._only_store = Dispatch(self._boundary, steps, storing).send
         self._signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _frame: self._signals.append(received))
+        publish = self._publish_at if self._publisher else None
         log.info("ready", publish=publish, listen=self._report_server.endpoint, metrics=server.address)
         if self._store:  # a node's alert stays open until the node says otherwise
             self._send(alert for alert in self._store.left_open if alert.id not in self._judge.node_alerts.open)
@@ -120,6 +118,7 @@ class _Service:
                 self._pass_on(self._running_jobs.step(time.monotonic()))
             if began >= next_beat:
                 next_beat = began + HEARTBEAT_SECONDS
+                self._judge.use(self._model.current())
                 self._send([Beat(len(self._judge.jobs), self._judge.open_alerts())])
                 sd_notify.notify("WATCHDOG=1")
             self._commit()
@@ -137,13 +136,22 @@ class _Service:
             if self._signals.pop() != signal.SIGHUP:
                 return True
             try:
-                self._keyring = Keyring.read(self._keys)
+                before, self._keyring = self._keyring, Keyring.read(self._keys)
+                self._report_server.allow(self._keyring.known)
+                if self._keyring.admins != before.admins or not self._publisher:
+                    self._open_publisher()
+                log.info("keys_reloaded")
             except (RankwatchError, OSError) as error:
                 log.error("keys_refused", reason=str(error))
-            else:
-                self._report_server.allow(self._keyring.known)
-                log.info("keys_reloaded")
         return False
+
+    def _open_publisher(self) -> None:
+        """A key is checked only when its holder connects, so all subscribers are made to connect again."""
+        self._publisher = None
+        self._publishing.close()
+        if self._keyring.admins:
+            publisher = Publisher(self._publish_at, self._keyring.secret_file, self._keys / "admins")
+            self._publisher, self._publish_at = self._publishing.enter_context(closing(publisher)), publisher.endpoint
 
     def _take(self, call: Call) -> None:
         keyring = self._keyring
@@ -256,8 +264,9 @@ class _Service:
             else:
                 self._send([output])
 
-    def _name_code(self, message: Message) -> Message:
-        return fingerprint(message, self._codes) if isinstance(message, JobEnd) else message
+    def _publish(self, message: Message) -> None:
+        if self._publisher:
+            self._publisher.emit(self._host, message)
 
 
 def _now() -> tuple[float, float]:

@@ -187,11 +187,6 @@ class Job:
     cores: set[int] = field(default_factory=set)  # on which its threads have been
     held_cores: int = 0  # by all of its ranks, if the other nodes are like this one; 0 until that has been read
     slots: list[int] = field(default_factory=list)  # of its threads
-    moved_ns: int = 0  # when one of its ranks here last got on, as far as the hang finder has looked
-    no_progress_since_ns: int = 0  # the same or, after an excuse, later; 0 unless that is a while ago
-    positions: dict[int, RankPosition] = field(default_factory=dict)  # by rank, if so
-    no_progress: bool = False  # that is too long ago
-    waiting_ranks: int = 0  # and so many wait inside MPI
     events: int = 0
     events_dropped: int = 0
     faults: int = 0
@@ -200,10 +195,6 @@ class Job:
     @property
     def spans_nodes(self) -> bool:
         return len(self.ranks) < self.size
-
-    @property
-    def waiting(self) -> bool:
-        return self.no_progress and self.waiting_ranks >= sum(not rank.left for rank in self.ranks.values())
 
     def owns(self, suspect: Suspect) -> bool:
         if suspect.uid == self.uid and any(one == self.job_id or one in self.other_ids for one in suspect.jobs):
