@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-import structlog
-
 from rankwatch.boundary import Boundary, Component
+from rankwatch.log import log
 from rankwatch.records.errors import RankwatchError
 
 _CLOSING_SECONDS = 3.0
@@ -17,8 +16,6 @@ _RETRY_SECONDS = 10.0
 _MAX_USERS = 1024
 
 T = TypeVar("T")
-
-log = structlog.get_logger()
 
 
 class Fallible:

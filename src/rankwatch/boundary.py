@@ -5,11 +5,9 @@ import traceback
 from dataclasses import dataclass
 from enum import StrEnum
 
-import structlog
+from rankwatch.log import log
 
 STRICT = "RANKWATCH_STRICT"  # the tests set it, so that the boundary hides no bug from them
-
-log = structlog.get_logger()
 
 
 class Component(StrEnum):

@@ -30,7 +30,6 @@ def test_without_stderr_every_line_is_counted():
 
 
 def test_a_person_gets_a_line_of_words_that_cannot_drive_the_terminal():
-    script = "from rankwatch.agent.upkeep.logs import *; configure_logs(plain=True); "
-    script += r"structlog.get_logger().warning('cap_reached', cap='a\x1b')"
+    script = r"from rankwatch.log import log; log.info('ready'); log.warning('cap_reached', cap='a\x1b')"
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert said == "rankwatch: warning: cap reached (cap: a\\x1b)\n"

@@ -3,11 +3,16 @@
 import gzip
 import json
 import shutil
+from contextlib import closing
 
 import pytest
 
+from rankwatch.records.inputs import Received, Stop, Tick
+from rankwatch.records.settings import DetectionSettings
 from rankwatch.store.models import FAULT_MODELS, load_model
+from rankwatch.store.trace import TraceWriter
 from rigs.corpus import CORPUS, MELT
+from rigs.scenes import batch
 from rigs.service import FIXTURES, ROOT, rankwatch
 
 TRACE = "run/trace.msgpack.gz"
@@ -69,6 +74,23 @@ def test_outputs_on_stdout_come_after_what_the_job_wrote_to_the_same_file(tmp_pa
         rankwatch("run", *flags, "--", "echo", "ran", capture_output=False, stdout=out, check=True)
     said, _, profile = (tmp_path / "out").read_text().partition("\n")
     assert (said, json.loads(profile)["ranks"]) == ("ran", 0)
+
+
+def test_outputs_that_share_a_stream_all_reach_it():
+    flags = [word for flag in ("--summary", "--report", "--profile") for word in (flag, "/dev/stdout")]
+    written = rankwatch("run", "--this-node", *flags, "--", "true", check=True).stdout
+    summary, page_start = json.JSONDecoder().raw_decode(written)
+    page, profile = written[page_start:].rsplit("</html>", 1)
+    assert (summary["verdict"] in page, json.loads(profile)["ranks"]) == (True, 0)
+
+
+def test_a_warning_stays_out_of_the_results(tmp_path):
+    with closing(TraceWriter(tmp_path, DetectionSettings(host="n1"), load_model().checksum)) as trace:
+        too_many = (Received(0, 9, batch(thread=number, tid=9 + number)) for number in range(9))
+        for record in (Tick(1, 2, 3), *too_many, Stop()):
+            trace.write(record)
+    result = rankwatch("replay", "--json", tmp_path, check=True)
+    assert (result.stdout, "rankwatch: warning: cap reached (cap: threads)" in result.stderr) == ("", True)
 
 
 def cut(path, share):

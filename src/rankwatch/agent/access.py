@@ -3,16 +3,13 @@
 import os
 from collections.abc import Callable
 
-import structlog
-
 from rankwatch.background import UserLookups
 from rankwatch.boundary import Boundary
+from rankwatch.log import log
 from rankwatch.policy.privacy import Viewer
 from rankwatch.sources.users import gid_of, groups_of
 
 _ASK_AGAIN_SECONDS = 60.0
-
-log = structlog.get_logger()
 
 
 class Access:

@@ -14,8 +14,6 @@ from socket import SOCK_NONBLOCK, SOCK_STREAM, socketpair
 from socket import socket as SocketType
 from typing import Any
 
-import structlog
-
 from rankwatch.agent.access import Access
 from rankwatch.agent.health import Health
 from rankwatch.agent.hidden_jobs import HiddenJobs
@@ -52,6 +50,7 @@ from rankwatch.agent.watcher import Watcher
 from rankwatch.background import Background
 from rankwatch.boundary import Component
 from rankwatch.detect.engine import Output
+from rankwatch.log import log
 from rankwatch.records.heartbeat import HEARTBEAT_SECONDS, Beat
 from rankwatch.records.node_summary import NodeSummary
 from rankwatch.records.profile import JobEnd
@@ -65,8 +64,6 @@ from rankwatch.store.models import load_model
 _RECONNECT_SECONDS = 3.0  # for subscribers to come back, before they hear what became of the last daemon's alerts
 _DOZE_AFTER_SECONDS = 30.0  # without a job or a problem
 _DOZING_BEATS = 2  # between two full ones, so that the status is well within its STALE_SECONDS
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)

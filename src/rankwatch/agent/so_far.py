@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import structlog
 from msgspec.structs import replace
 
 from rankwatch.accounting.resources import memory_of
 from rankwatch.detect.engine import Engine
 from rankwatch.detect.scheduled import JobKey
+from rankwatch.log import log
 from rankwatch.observe.state.jobs import Job
 from rankwatch.records.entries import Accounted
 from rankwatch.records.profile import JobEnd
@@ -20,8 +20,6 @@ _FRESH_SECONDS = 1.0
 _CPU_SHARE = 0.02  # of a core, for a launch that is asked about without pause
 _ANSWER_SECONDS = 3.0
 _FIRST_AGE_SECONDS, _AGE_RATIO, _LONGEST_PAUSE_SECONDS = 5.0, 1.5, 300.0
-
-log = structlog.get_logger()
 
 
 @dataclass(slots=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import structlog
 from msgspec.structs import replace
 
 from rankwatch.agent.settings.config import Config
@@ -10,6 +9,7 @@ from rankwatch.agent.sinks.dispatch import Message
 from rankwatch.background import UserLookups
 from rankwatch.boundary import Boundary
 from rankwatch.fingerprint.policy import Policy
+from rankwatch.log import log
 from rankwatch.records.alert import Alert
 from rankwatch.records.heartbeat import Beat
 from rankwatch.records.profile import JobEnd
@@ -20,8 +20,6 @@ from rankwatch.wording.text import printable
 
 _PATIENCE_SECONDS = 0.05
 _ASK_AGAIN_SECONDS = 600.0
-
-log = structlog.get_logger()
 
 
 class UserNames:

@@ -7,13 +7,12 @@ from pathlib import Path
 from socket import socket as SocketType
 from typing import Protocol
 
-import structlog
-
 from rankwatch.agent.first_start import load_kernels
 from rankwatch.boundary import Boundary, Component
 from rankwatch.detect.engine import Engine, Output
 from rankwatch.detect.warm_up import warm_up
 from rankwatch.judge.core.embedded import LocalJudge
+from rankwatch.log import log
 from rankwatch.records.finding import Requests
 from rankwatch.records.inputs import Input, Positions, Stop, Tick
 from rankwatch.records.model import Model
@@ -43,8 +42,6 @@ _STALE_NS = 1_000_000_000
 _LAST_TICKS = 10  # ranks that outlive their launcher never stop sending
 _PROMPT_SECONDS = 1.0  # for which no tick is skipped after a scan, a timed handshake or a thread that was held up
 _BUSY_SECONDS, _STAYS_BUSY_SECONDS = 0.002, 1.0
-
-log = structlog.get_logger()
 
 
 class Recorder(Protocol):

@@ -74,7 +74,6 @@ def _program(text: str) -> tuple[str, str, tuple[str, ...]]:
 
 def run(options: Namespace) -> None:
     command = job_command(options)
-    from rankwatch.agent.upkeep.logs import configure_logs
     from rankwatch.lab.campaign.injection import Fault
     from rankwatch.lab.campaign.recording import Campaign, record_campaign
     from rankwatch.store.models import load_model
@@ -94,7 +93,6 @@ def run(options: Namespace) -> None:
         seed=options.seed,
         share=options.shard or _shard_of_array_task(options.environment),
     )
-    configure_logs(plain=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the job is stopped too
     for folder in record_campaign(campaign, options.output, options.environment, load_model()):
         print(folder)

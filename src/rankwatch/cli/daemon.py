@@ -38,7 +38,7 @@ def run(options: Namespace) -> None:
     sys.modules.update(dict.fromkeys(_UNUSED_LIBRARIES))  # type: ignore[arg-type]
     from rankwatch.agent.settings.config import load_config
     from rankwatch.agent.upkeep.folders import StateFolder
-    from rankwatch.agent.upkeep.logs import configure_logs
+    from rankwatch.agent.upkeep.logs import log_as_service
     from rankwatch.agent.upkeep.repairs import Repairs
 
     given = {key: value for key in _KEYS if (value := getattr(options, key)) is not None}
@@ -47,9 +47,7 @@ def run(options: Namespace) -> None:
     if options.check:
         return _check(config)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reload while the kernels compile must not end it
-    log = configure_logs()
-    sys.stderr = log  # so that no warning or traceback can wait for the log's reader either
-    repairs = Repairs()
+    log, repairs = log_as_service(), Repairs()
     state = StateFolder(Path(config.state), repairs) if config.state else None
     if state:
         # numba keeps compiled kernels here when it may not write beside the package.

@@ -27,13 +27,10 @@ def run(options: Namespace) -> int:
 
 
 def _web(options: Namespace) -> int:
-
     from rankwatch.agent.settings.config import load_config
-    from rankwatch.agent.upkeep.logs import configure_logs
-    from rankwatch.lab.campaign.demo_history import fill_history
+    from rankwatch.lab.campaign.demo import fill_history
     from rankwatch.views.web.service import serve_own_user
 
-    configure_logs(plain=True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the folder is removed
     with tempfile.TemporaryDirectory(prefix="rankwatch-") as state:
         fill_history(Path(state), options.mpirun, options.fault, options.environment)
@@ -43,8 +40,6 @@ def _web(options: Namespace) -> int:
 
 
 def _demo(options: Namespace) -> int:
-    from rankwatch.agent.upkeep.logs import configure_logs
     from rankwatch.lab.campaign.demo import run_demo
 
-    configure_logs(plain=True)
     return 0 if run_demo(options.mpirun, options.fault, options.environment) else 1

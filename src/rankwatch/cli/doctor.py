@@ -27,7 +27,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from rankwatch.agent.upkeep.logs import configure_logs
     from rankwatch.doctor.bundle import bundle
     from rankwatch.doctor.checks import examine, usable_config
     from rankwatch.files.outputs import check_outputs, replace_files
@@ -35,8 +34,6 @@ def run(options: Namespace) -> int:
 
     path, flags = daemon_config(options)
     check_outputs([options.bundle] if options.bundle else [], [path] if path else [])
-    if options.self_test:  # it runs a daemon, whose log must stay out of the findings
-        configure_logs(plain=True)
     findings = []
     for finding in examine(path, flags, options.environment, options.mpi, options.self_test):
         print(json_text(finding) if options.json else finding, flush=True)

@@ -5,7 +5,6 @@ example:
   rankwatch jobs --since 1w --sort waste
 """
 
-import sys
 from argparse import Namespace
 from typing import get_args
 
@@ -37,13 +36,11 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace) -> int:
     wanted = job_filter(vars(options))
 
-    import structlog
     from msgspec.structs import replace
 
     from rankwatch.views.job_source import JobSource
     from rankwatch.views.job_table import jobs_text, totals_text
 
-    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))  # stdout is for the result
     config, complain = stores_config(options), Complaints()
     config = replace(config, job_folder=None) if options.state and not options.job_folder else config
     source = JobSource(config, judge_address(options))

@@ -5,7 +5,6 @@ example:
   rankwatch judge --keys /etc/rankwatch/judge --state /var/lib/rankwatch-judge
 """
 
-import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -29,10 +28,10 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> None:
     from rankwatch.agent.settings.config import JUDGE_DEFAULTS, load_config
-    from rankwatch.agent.upkeep.logs import configure_logs
+    from rankwatch.agent.upkeep.logs import log_as_service
     from rankwatch.judge.service.loop import serve
 
     flags = {"publish": options.publish, "metrics": options.metrics, "state": options.state, "ipm_folder": None}
     config = load_config(options.config, flags, JUDGE_DEFAULTS)
-    sys.stderr = configure_logs()
+    log_as_service()
     serve(config, options.listen, options.keys)

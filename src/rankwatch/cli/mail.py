@@ -4,7 +4,6 @@ example:
   rankwatch mail --recipients /etc/rankwatch/recipients --from hpc@example.org --dry-run
 """
 
-import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -30,14 +29,12 @@ def run(options: Namespace) -> int:
     if not (options.smtp or options.dry_run):
         raise UsageError("give --smtp HOST to send the mails, or --dry-run to see them")
 
-    import structlog
     from msgspec.structs import replace
 
     from rankwatch.views.job_source import JobSource
     from rankwatch.views.mail import Mailing, check_address, compose, read_recipients, send
     from rankwatch.wording.text import counted
 
-    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))  # stdout is for the result
     since, until = period_of(options.since, options.until)
     mailing = Mailing(check_address(options.sender), since, until, options.min_core_hours, options.url)
     source, complain = JobSource(replace(stores_config(options), job_folder=None)), Complaints()

@@ -62,14 +62,12 @@ def _tell_of_remains(remains: Remains, options: Namespace) -> None:
 
 def _watch(job: KeptJob, command: list[str], first_faults: dict[str, str], options: Namespace) -> int:
     from rankwatch.agent.first_start import load_kernels
-    from rankwatch.agent.upkeep.logs import configure_logs
     from rankwatch.launch.embedded_judge import Reach
     from rankwatch.launch.run import Files, run_job
     from rankwatch.store.code_models import CODE_MODELS
     from rankwatch.store.models import FAULT_MODELS, load_model
 
     _check_files(options, command, [options.model or FAULT_MODELS.shipped, options.code_model or CODE_MODELS.shipped])
-    configure_logs(plain=True)
     load_kernels()
     return run_job(
         job,

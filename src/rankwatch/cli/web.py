@@ -26,12 +26,12 @@ def run(options: Namespace) -> None:
     if options.proxy_socket and options.port:
         raise UsageError("--port does not go with --proxy-socket: on a port, any user could send the proxy's header")
 
-    from rankwatch.agent.upkeep.logs import configure_logs
+    from rankwatch.agent.upkeep.logs import log_as_service
     from rankwatch.views.web.service import serve_own_user, serve_proxy
 
     config, judge = stores_config(options), judge_address(options)
-    configure_logs(plain=not options.proxy_socket)
     if options.proxy_socket:
+        log_as_service()
         serve_proxy(config, judge, options.proxy_socket, options.proxy_user)
     else:
         serve_own_user(config, judge, options.port)

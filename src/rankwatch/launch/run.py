@@ -90,7 +90,7 @@ def run_job(
             for line in closing_lines(summary, alerts, ends, failed=bool(job.returncode)):
                 say(line)
             job.leave(b"")
-            for path, data in _results(files, summary, ends, rest[1] if rest else None).items():
+            for path, data in _results(files, summary, ends, rest[1] if rest else None):
                 _write(opened[path].replace, data)
             stack.close()
         except Exception as error:
@@ -145,17 +145,18 @@ def _watch(
 
 def _results(
     files: Files, summary: JobSummary | None, ends: list[JobEnd], rest: NodeAccount | None
-) -> dict[Path, bytes]:
-    results = summary_files(summary, files.summary, files.report) if summary else {}
+) -> Iterator[tuple[Path, bytes]]:
+    """Several may be for one stream."""
+    if summary:
+        yield from summary_files(summary, files.summary, files.report).items()
     for path in filter(None, [] if summary else [files.summary, files.report]):
         say(f"{path} is not written: the job's times are not known")
     if files.flamegraph and (stacks := collapsed_stacks(function_profile(ends, rest))):
-        results[files.flamegraph] = stacks
+        yield files.flamegraph, stacks
     elif files.flamegraph:
         say(f"{files.flamegraph} is not written: no stack was sampled")
     if files.profile:
-        results[files.profile] = msgspec.json.format(msgspec.json.encode(_whole_profile(ends))) + b"\n"
-    return results
+        yield files.profile, msgspec.json.format(msgspec.json.encode(_whole_profile(ends))) + b"\n"
 
 
 def _write(write: Callable[[bytes], None], data: bytes) -> bool:

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-import structlog
-
+from rankwatch.log import log
 from rankwatch.records.alert import Alert
 from rankwatch.records.entries import Accounted, Entry, JobEntry
 from rankwatch.records.job_list import END_OF_TIME, PARTS, WASTED_PARTS, JobRow, hosts_of
@@ -17,8 +16,6 @@ from rankwatch.summary.whole_job import summarise
 from rankwatch.wording.findings import WHY_UNWATCHED
 
 _MAX_CORE_SECONDS = 1e12  # a million cores for 11 days; a row that claims more would spoil every sum that it joins
-
-log = structlog.get_logger()
 
 
 def job_row(entries: Sequence[Entry]) -> JobRow:

@@ -1,14 +1,11 @@
 """Adds its code and its flags to each job's end."""
 
-import structlog
-
 from rankwatch.agent.settings.model_file import ModelFile
 from rankwatch.agent.sinks.dispatch import Message
 from rankwatch.fingerprint.model import CodeModel
 from rankwatch.fingerprint.policy import Policy, fingerprint
+from rankwatch.log import log
 from rankwatch.records.profile import JobEnd
-
-log = structlog.get_logger()
 
 
 class Fingerprinting:

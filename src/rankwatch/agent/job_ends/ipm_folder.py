@@ -11,18 +11,16 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-import structlog
 
 from rankwatch.agent.upkeep.folders import StateFolder
 from rankwatch.background import Background
 from rankwatch.boundary import Boundary, Component
 from rankwatch.fingerprint.ipm.log import Log, LogError
 from rankwatch.fingerprint.ipm.reading import read_log
+from rankwatch.log import log
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.profile import JobEnd
 from rankwatch.store.ledger import LEDGER_NAME, Ledger
-
-log = structlog.get_logger()
 
 
 class IpmFolder:

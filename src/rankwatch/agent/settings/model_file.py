@@ -6,9 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import structlog
-
 from rankwatch.fingerprint.model import CodeModel
+from rankwatch.log import log
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.model import Model
 
@@ -16,8 +15,6 @@ _CHECK_SECONDS = 2.0
 _FIRST_READ_SECONDS = 10.0
 
 M = TypeVar("M", Model, CodeModel)
-
-log = structlog.get_logger()
 
 
 class ModelFile(Generic[M]):

@@ -3,7 +3,6 @@
 import queue
 from collections.abc import Callable
 
-import structlog
 from msgspec.structs import replace
 
 from rankwatch.agent.settings.config import Config
@@ -11,6 +10,7 @@ from rankwatch.agent.users import policy_of
 from rankwatch.background import Background
 from rankwatch.boundary import Boundary, Component
 from rankwatch.fingerprint.policy import Policy
+from rankwatch.log import log
 from rankwatch.records.errors import RankwatchError
 
 LIVE_KEYS = (
@@ -28,8 +28,6 @@ LIVE_KEYS = (
     "history_days",
     "history_mebibytes",
 )
-
-log = structlog.get_logger()
 
 
 class Reconfiguring:

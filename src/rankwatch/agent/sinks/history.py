@@ -3,12 +3,12 @@
 from functools import partial
 
 import msgspec
-import structlog
 
 from rankwatch.agent.settings.config import Config
 from rankwatch.agent.sinks.dispatch import Message
 from rankwatch.agent.upkeep.folders import StateFolder
 from rankwatch.boundary import Boundary, Component
+from rankwatch.log import log
 from rankwatch.records.entries import KINDS, TOPICS, Entry, identity
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.heartbeat import Beat
@@ -21,8 +21,6 @@ _BATCH = 256  # entries in one transaction
 
 Key = tuple[str, str]  # an entry's topic and identity, or a kind and a name in a judge's checkpoint
 Changes = dict[Key, bytes | None]  # an entry waits as JSON, which takes less memory
-
-log = structlog.get_logger()
 
 
 class HistoryWriter:

@@ -3,10 +3,10 @@
 import time
 
 import msgspec
-import structlog
 
 from rankwatch.agent.sinks.dispatch import Message
 from rankwatch.detect.engine import Rejected
+from rankwatch.log import log
 from rankwatch.records.alert import Alert
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.unwatched import Unwatched
@@ -18,8 +18,6 @@ _OF_A_JOB_END = (
     *("finalized", "faults", "lost_seconds", "events", "events_dropped", "source", "code", "score", "flags"),
     *("hosts", "unheard_hosts", "unheard_ranks"),
 )
-
-log = structlog.get_logger()
 
 
 class LogSink:

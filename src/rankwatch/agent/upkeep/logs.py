@@ -2,7 +2,6 @@
 
 import atexit
 import io
-import logging
 import os
 import select
 import stat
@@ -10,12 +9,10 @@ import sys
 import threading
 from collections import deque
 from contextlib import suppress
-from typing import TextIO, cast
 
 import structlog
-from structlog.typing import EventDict
 
-from rankwatch.wording.text import printable
+from rankwatch.log import log
 
 MAX_WAITING_BYTES = 1 << 20
 
@@ -74,7 +71,7 @@ class LogStream(io.TextIOBase):
                     self.problem, unreported, self._lost_reported = None, self.lost - self._lost_reported, self.lost
                 self._changed.notify_all()
             if unreported:
-                structlog.get_logger().warning("log_lines_lost", lines=unreported)
+                log.warning("log_lines_lost", lines=unreported)
 
     def _put(self, data: bytes) -> str | None:
         assert self._descriptor is not None
@@ -91,11 +88,6 @@ class LogStream(io.TextIOBase):
         return None
 
 
-def _as_sentence(_logger: object, _method: str, entry: EventDict) -> str:
-    facts = ", ".join(f"{key}: {value}" for key, value in entry.items() if key not in ("event", "level", "timestamp"))
-    return printable(f"rankwatch: {entry['level']}: {entry['event'].replace('_', ' ')}" + f" ({facts})" * bool(facts))
-
-
 def _close_to_others(descriptor: int) -> None:
     """A service's log tells of every user's jobs. The journal is private already, but a file may not be."""
     with suppress(OSError):
@@ -103,21 +95,18 @@ def _close_to_others(descriptor: int) -> None:
             os.fchmod(descriptor, stat.S_IMODE(mode) & ~stat.S_IRWXO)
 
 
-def configure_logs(plain: bool = False) -> LogStream:
-    """`plain` is for a command whose stderr a person reads, who is told only of what is wrong."""
-    stderr_closed = sys.__stderr__ is None
-    stream = LogStream(None if stderr_closed else sys.stderr.fileno())
+def log_as_service() -> LogStream:
+    """The stream takes the place of stderr, so that no warning or traceback can wait for the log's reader either."""
+    if descriptor := None if sys.__stderr__ is None else sys.stderr.fileno():
+        _close_to_others(descriptor)
+    sys.stderr = stream = LogStream(descriptor)
     atexit.register(stream.drain)
-    if not (plain or stderr_closed):
-        _close_to_others(sys.stderr.fileno())
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
-            _as_sentence if plain else structlog.processors.JSONRenderer(),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING if plain else logging.NOTSET),
-        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, stream)),
+            structlog.processors.JSONRenderer(),
+        ]
     )
     return stream

@@ -2,14 +2,11 @@
 
 import time
 
-import structlog
-
+from rankwatch.log import log
 from rankwatch.wording.text import clock_time
 
 PARTS = ("speeds", "state", "history", "outbox", "ipm_ledger", "job_folder", "traces", "slurm_marks", "socket")
 SHOWN_SECONDS = 3600.0
-
-log = structlog.get_logger()
 
 
 class Repairs:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import structlog
 from msgspec.structs import replace
 
 from rankwatch.agent.job_ends.fingerprinting import Fingerprinting
@@ -37,6 +36,7 @@ from rankwatch.judge.transport.keyring import Keyring
 from rankwatch.judge.transport.questions import ASK_JOB, ASK_RUNNING, Answer
 from rankwatch.judge.transport.report_server import Call, ReportServer
 from rankwatch.judge.transport.uplink import REPORT
+from rankwatch.log import log
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.heartbeat import HEARTBEAT_SECONDS, Beat
@@ -52,8 +52,6 @@ from rankwatch.store.models import load_model
 _CALLS_A_TURN = 1000
 _TURN_SECONDS = 0.05
 _MAX_WAITING_QUESTIONS = 256  # past these, a question gets what the nodes said last
-
-log = structlog.get_logger()
 
 
 def serve(config: Config, listen: str, keys: Path) -> None:

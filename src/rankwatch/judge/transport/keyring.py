@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-
 from rankwatch.client.keys import read_key_pair, read_public_key
+from rankwatch.log import log
 from rankwatch.records.errors import RankwatchError
 from rankwatch.sources.users import uid_of
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)

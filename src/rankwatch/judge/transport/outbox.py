@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import structlog
 from msgspec.structs import replace
 
+from rankwatch.log import log
 from rankwatch.records.node_summary import (
     MAX_REPORT_BYTES,
     Delivery,
@@ -26,8 +26,6 @@ _WINDOW = 200  # reports on their way at once; the socket's queue holds more
 _RESEND_SECONDS = 15.0
 _ROOM_FOR_STAMPS = 256  # bytes by which a report may grow when it is sent
 _LOG_SECONDS = 60.0
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)

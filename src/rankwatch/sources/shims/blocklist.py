@@ -9,8 +9,7 @@ import struct
 import time
 from collections import Counter
 
-import structlog
-
+from rankwatch.log import log
 from rankwatch.sources.shims.socket_file import SocketFile
 
 MAX_CONNECTS, COUNTING_SECONDS = 4096, 5.0
@@ -20,8 +19,6 @@ BAR_SECONDS = 60.0
 # From linux/posix_acl_xattr.h.
 _ACL_VERSION, _OWNER, _USER, _GROUP, _MASK, _OTHERS, _NO_ID = 2, 0x01, 0x02, 0x04, 0x10, 0x20, 0xFFFFFFFF
 _READ_AND_WRITE = 6
-
-log = structlog.get_logger()
 
 
 class Blocklist:

@@ -17,9 +17,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-import structlog
-
 from rankwatch.boundary import Boundary, Component
+from rankwatch.log import log
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.inputs import Received
 from rankwatch.sources.shims.blocklist import Blocklist
@@ -39,8 +38,6 @@ _ACCEPT_FLAGS, _SEND_FLAGS = int(socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC), in
 # 128 ranks. PyDLL holds on to it, which is safe because neither call can block.
 _libc = ctypes.PyDLL(None, use_errno=True)
 _libc.send.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int
-
-log = structlog.get_logger()
 
 
 class Listener:

@@ -37,5 +37,5 @@ def summary_files(summary: JobSummary, as_json: Path | None, as_page: Path | Non
     if as_page:
         from rankwatch.views.summary.page import render  # jinja2 and Pillow are slow to load
 
-        files[as_page] = render(summary, as_page)
+        files[as_page] = files.get(as_page, b"") + render(summary, as_page)  # both may go to one stream
     return files

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import structlog
 from flask import Flask
 from msgspec.structs import replace
 from waitress.server import create_server
@@ -19,6 +18,7 @@ from rankwatch.agent.access import Access
 from rankwatch.agent.settings.config import Config
 from rankwatch.agent.upkeep import sd_notify
 from rankwatch.judge.transport.questions import JudgeAddress
+from rankwatch.log import log
 from rankwatch.records.errors import RankwatchError, UsageError
 from rankwatch.sources.users import peer_uid, uid_of
 from rankwatch.views.fleet.draining import marks_folder
@@ -29,8 +29,6 @@ from rankwatch.views.web.site import make_site
 _THREADS = 8
 _MAX_HEADER_BYTES = 32 << 10
 _MAX_BODY_BYTES = 1024  # no route reads one
-
-log = structlog.get_logger()
 
 
 class ProxySocket(socket.socket):

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import structlog
 from flask import Flask, Response, g, render_template, request
 from werkzeug.exceptions import HTTPException
 
+from rankwatch.log import log
 from rankwatch.records.errors import RankwatchError, UsageError
 from rankwatch.views.job_source import JobSource
 from rankwatch.views.templating import JINJA_OPTIONS, STYLE
@@ -31,8 +31,6 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-
-log = structlog.get_logger()
 
 
 def make_site(source: JobSource, login: TokenLogin | ProxyLogin, drain_marks: Path) -> Flask:
