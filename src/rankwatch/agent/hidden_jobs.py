@@ -23,7 +23,7 @@ _INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
 
 
 class HiddenJobs:
-    """It checks again now and then, since slurmd may start later. A thread does that, since a file may hang."""
+    """The check is repeated, since slurmd may start later. It runs on a thread, since reading a file may hang."""
 
     def __init__(self, boundary: Boundary) -> None:
         self._check([])

@@ -52,7 +52,7 @@ class QueryServer(Fallible):
         self._bound: os.stat_result | None = None
 
     def keep(self) -> None:
-        """Listens, if it does not or its file is gone. The lock of the shims' socket makes the name ours."""
+        """Binds the socket if its file is missing. Only the daemon that has locked the shims' socket gets here."""
         if is_at(self._path, self._bound):
             return
         self.close()

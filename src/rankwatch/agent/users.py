@@ -53,7 +53,7 @@ def policy_of(config: Config, unknown: Callable[[str], None] = _log_unknown) -> 
     by_uid: dict[int, list[str]] = {}
     for user, codes in config.user_codes.items():
         if (uid := uid_of(user)) is None:
-            unknown(user)  # one who has left must not keep the daemon down
+            unknown(user)  # a deleted account must not keep the daemon from starting
         else:
             by_uid.setdefault(uid, []).extend(codes)
     return Policy(config.account_codes, by_uid)

@@ -58,7 +58,7 @@ def _rank(options: Namespace, since: float, until: float) -> int:
 
 
 def _check(options: Namespace, since: float) -> int:
-    """Any exit code but 0 costs a node, so only a verdict gives one."""
+    """NHC drains the node at any exit code but 0, so an error or a timeout must give 0 too."""
 
     def give_up() -> None:
         os.write(2, f"rankwatch: the check passes, since it had no answer in {options.timeout:g} s\n".encode())

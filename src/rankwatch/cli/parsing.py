@@ -152,7 +152,7 @@ class Complaints:
 
 
 def detection_settings(options: argparse.Namespace) -> dict[str, Any]:
-    """Only those that were given."""
+    """Only the settings whose flags were given."""
     return {key: value for key in ("method", "proc_sampling") if (value := getattr(options, key)) is not None}
 
 
@@ -165,7 +165,7 @@ def daemon_config(options: argparse.Namespace) -> tuple[Path | None, dict[str, s
 
 
 def stores_config(options: argparse.Namespace) -> "Config":
-    """A store that nothing names is where the running daemon has it."""
+    """If no flag or config names a store, the running daemon's status says where it is."""
     from msgspec.structs import replace
 
     from rankwatch.agent.settings.config import load_config

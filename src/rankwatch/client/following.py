@@ -120,7 +120,7 @@ class _Links:
             return
         descriptor, link = self._oldest()
         if link.deadline <= time.monotonic():
-            # The caller may have kept us waiting, and then the node is not to blame.
+            # If the caller was slow to ask for events, the node's message may be waiting unread.
             self._ready.pop(descriptor, None)
             yield from self._read(descriptor)
             if descriptor not in self._ready:
@@ -165,7 +165,7 @@ class _Links:
         """libzmq never reconnects if a node vanishes without closing, or after a failed handshake."""
         link = self._links[descriptor]
         link.silences += 1
-        # Ever more rarely, or a busy host would cut every handshake short and never finish one.
+        # Reconnect less and less often, or a busy host would cut every handshake short and never finish one.
         if link.silences not in (1, 2, 4) and link.silences % 8:
             self._postpone(descriptor)
             return

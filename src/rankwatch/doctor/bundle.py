@@ -97,7 +97,7 @@ def _names(config: Config, status: Status | None) -> set[str]:
 
 
 def _paths(config: Config, status: Status | None) -> set[str]:
-    """Those outside the system's folders, which may be in someone's home."""
+    """The configured paths outside the system's folders, since those may name someone's home."""
     given = [getattr(config, key) for key in PATH_KEYS]
     given += [status.state, status.job_folder, status.publish.partition("ipc://")[2]] if status else []
     whole = [Path(name).absolute() for name in given if name]

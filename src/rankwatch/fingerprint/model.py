@@ -38,7 +38,7 @@ class Code(Struct, frozen=True, rename={"novelty_filter": "habits"}):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """A code is named if its score is above zero. Both others are None for a run with too few calls to tell."""
+    """A code is named if its score is above zero. `nearest` and `score` are None for a run with too few calls to tell."""
 
     nearest: Code | None
     score: float | None
@@ -72,7 +72,7 @@ class CodeModel(Struct, frozen=True):
         return measure(self.features, profile, counts)
 
     def code_called(self, program: str) -> str | None:
-        """The one that a program's name suggests."""
+        """The code that a program's name suggests."""
         named = [code.name for code in self.codes if stem(program) in code.programs]
         return named[0] if len(named) == 1 else None
 

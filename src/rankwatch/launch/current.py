@@ -17,7 +17,8 @@ _CPU_SHARE = 0.02  # of a core, if it is called without pause
 
 class Snapshots:
     def __init__(self, daemon: PrivateDaemon, named_hosts: Sequence[str] = (), user: str | None = None) -> None:
-        self._engine, self._embedded_judge = daemon.watcher.engine, daemon.embedded_judge
+        assert daemon.embedded_judge
+        self._engine, self._judge = daemon.watcher.engine, daemon.embedded_judge
         self._named_hosts, self._user = list(named_hosts), user
         self._fresh_until = -math.inf
         self._asked = False
@@ -31,28 +32,20 @@ class Snapshots:
     def take(self, ends: Sequence[JobEnd], alerts: Sequence[Alert]) -> Snapshot | None:
         """`ends` and `alerts` are those that have closed. Call it between two ticks, until it gives one.
 
-        It never waits. It gives none while the last is fresh, or while the other nodes have yet to answer.
+        It does not block, and returns None while the last snapshot is fresh or the other nodes have yet to answer.
         """
-        embedded_judge, engine = (
-            self._embedded_judge if self._embedded_judge and self._embedded_judge.spans_nodes else None,
-            self._engine,
-        )
-        before = time.thread_time()
-        if (
-            not self._asked
-            and time.monotonic() >= self._fresh_until
-            and (not embedded_judge or embedded_judge.ask_so_far())
-        ):
+        engine, judge, before = self._engine, self._judge, time.thread_time()
+        spans_nodes = judge.spans_nodes
+        if not self._asked and time.monotonic() >= self._fresh_until and (not spans_nodes or judge.ask_so_far()):
             self._asked, self._command = True, engine.accounts.of_command()
-        if not self._asked or (embedded_judge and embedded_judge.awaits_so_far()):
+        if not self._asked or (spans_nodes and judge.awaits_so_far()):
             return None
         self._asked = False
         if not self._command or self._command[0].exit:  # its launches are about to end, and `last` will have them
             return None
-        so_far = embedded_judge.so_far() if embedded_judge else [engine.end_of(job) for job in engine.jobs.values()]
-        still_open = self._embedded_judge.open_alerts() if self._embedded_judge else engine.open_alerts()
+        so_far = judge.so_far() if spans_nodes else [engine.end_of(job) for job in engine.jobs.values()]
         self._fresh_until = time.monotonic() + max(_FRESH_SECONDS, (time.thread_time() - before) / _CPU_SHARE)
-        return self._snapshot([*ends, *so_far], [*alerts, *still_open])
+        return self._snapshot([*ends, *so_far], [*alerts, *judge.open_alerts()])
 
     def last(self, ends: Sequence[JobEnd], alerts: Sequence[Alert]) -> Snapshot | None:
         """Of the job when it has ended."""

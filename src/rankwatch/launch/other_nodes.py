@@ -84,7 +84,7 @@ def forwarded(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def named_hosts(command: Sequence[str]) -> list[str]:
-    """Those that the launcher's command line lists, by which an unwatched node can be named."""
+    """The hosts on the launcher's command line, by which an unwatched node can be named."""
     words = [part for word in command for part in (word.split("=", 1) if word.startswith("--") else [word])]
     entries: list[str] = []
     for flag, value in pairwise(words):

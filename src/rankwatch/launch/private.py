@@ -37,7 +37,7 @@ def job_files(command: Sequence[str]) -> list[Path]:
 
 
 def missing_folders(folder: Path) -> list[Path]:
-    """Those that recording into this one would make, the innermost first."""
+    """The folders that recording into this one would make, the innermost first."""
     return [path for path in (folder, *folder.parents) if not path.exists()]
 
 

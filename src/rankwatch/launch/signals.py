@@ -45,7 +45,7 @@ class SignalRelay:
 
 
 def _answers(witness: "subprocess.Popen[bytes]") -> bool:
-    """On a busy node it may not have run since its signal came. It cannot answer without first taking that."""
+    """On a busy node the witness may not have run since it was signalled. If it was, it exits before it can answer."""
     assert witness.stdin and witness.stdout
     with suppress(BrokenPipeError):
         witness.stdin.write(b"\n")

@@ -42,7 +42,7 @@ class TopServer:
         self._renewed.set()
 
     def close(self) -> None:
-        """One who is watching gets a moment to learn how the job ended."""
+        """If a `top` is attached, it gets a moment to fetch the job's last snapshot."""
         if self.is_due and self._latest and self._latest.command[0].exit:
             self._has_last.wait(_LINGER_SECONDS)
         self._closed = True

@@ -86,7 +86,7 @@ class Links(Struct, frozen=True, array_like=True):
 
 
 class NodeSummary(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=_WIRE_KEYS):
-    """One node's part of one launch. It stands by itself, so that losing one loses little."""
+    """One node's part of one launch. It needs no earlier summary, so losing one costs little."""
 
     part: int  # tells it from the sender's others
     launch: _Name

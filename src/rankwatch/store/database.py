@@ -129,7 +129,7 @@ class Database:
         self._fill(database)
 
     def _check(self, database: sqlite3.Connection, version: int, every_page: bool) -> None:
-        """It also brings an earlier format up to date. In a large file, damage is found only where it is met."""
+        """This also upgrades an earlier format. In a large file, damage is found only where it is met."""
         try:
             if every_page and (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != b"ok":
                 raise _DamageError(verdict.decode(errors="replace").splitlines()[-1])
@@ -174,7 +174,7 @@ def _code(error: Exception) -> int:
 
 
 def _is_damage(error: Exception, path: Path) -> bool:
-    """Two spoilt bytes of the header have no code of their own: the versions of the file and of the schema."""
+    """SQLite reports a damaged write version as a read-only file, and a damaged schema format with a generic code."""
     if _code(error) == sqlite3.SQLITE_READONLY:
         with path.open("rb") as file:
             return os.pread(file.fileno(), 1, _WRITE_VERSION_OFFSET) > b"\x02"

@@ -130,7 +130,7 @@ class History:
         return [entry for _, entry in rows]
 
     def alerts_since(self, moment: float, uid: int | None = None) -> list[Alert]:
-        """One that does not have the size of its job gets it from the job's end. `uid` narrows them to one owner's."""
+        """An alert that was stored without `job_ranks` gets it from its job's end. `uid` selects one owner's alerts."""
         where = "topic = 'fault' AND time >= ?1 AND (?2 IS NULL OR uid = ?2) ORDER BY time, rowid"
 
         def read(database: sqlite3.Connection) -> list[Alert]:

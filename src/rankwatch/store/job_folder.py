@@ -67,7 +67,7 @@ def append_bytes(path: Path, data: bytes, durable: bool = False) -> None:
 
 
 def read_entries(folder: Path, job_id: str, complain: Callable[[str], None]) -> Iterator[Entry]:
-    """Those that the caller may read."""
+    """The job's entries that the caller may read."""
     return (entry for entry in _read(folder, f"job-{file_name(job_id)}", None, complain) if entry.job_id == job_id)
 
 
@@ -132,7 +132,7 @@ def _jobs_in(parent: Path, job_name: str | None) -> list[Path]:
 
 @contextmanager
 def _or_left_out(path: Path, complain: Callable[[str], None]) -> Iterator[None]:
-    """One node's file must not cost the answer about all the others. One that is gone has been moved, or was old."""
+    """One node's file must not cost the answer about all the others. A missing file was moved, or had expired."""
     try:
         with suppress(FileNotFoundError):
             yield

@@ -61,7 +61,7 @@ def keep_up(folder: Path, days: float | None, admin_gid: int | None) -> None:
 
 
 def _take_turn(folder: Path, period: str, seconds: int) -> float | None:
-    """None unless this node's `mkdir` wins. The time is the file server's, since a node's clock may be wrong."""
+    """The file server's time, since a node's clock may be wrong, or None if another node has this period's turn."""
     (turns := folder / TURNS_NAME).mkdir(0o700, exist_ok=True)
     require_own(turns)
     try:

@@ -60,8 +60,8 @@ def pack(model: Model) -> bytes:
 def unpack(packed: bytes, checksum: str, shipped: Callable[[], Model]) -> Model:
     body = msgspec.msgpack.decode(packed, type=_Body)
     fault_types = _unpack_forest(body.fault_types, tuple(FaultType))
-    if strangers := sorted({*fault_types.features} - {*FEATURES}):
-        raise ValueError(f"it needs {strangers[0]!r}, which this release does not know")
+    if unknown := sorted({*fault_types.features} - {*FEATURES}):
+        raise ValueError(f"it needs {unknown[0]!r}, which this release does not know")
     applications = {name: _unpack_application(name, application) for name, application in body.applications.items()}
     slowdowns = _unpack_slowdowns(body.slowdowns) if body.slowdowns else shipped().slowdowns
     return Model(fault_types, slowdowns, checksum, applications, body.examples)
@@ -115,8 +115,8 @@ def _pack_forest(forest: Forest) -> _Forest:
 
 
 def _unpack_forest(packed: _Forest, known_classes: tuple[str, ...]) -> Forest:
-    if strangers := sorted({*packed.classes} - {*known_classes}):
-        raise ValueError(f"it gives {strangers[0]!r}, which this release does not know")
+    if unknown := sorted({*packed.classes} - {*known_classes}):
+        raise ValueError(f"it gives {unknown[0]!r}, which this release does not know")
     return Forest(
         packed.features,
         packed.classes,

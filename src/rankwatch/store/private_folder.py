@@ -47,7 +47,7 @@ def restrict(folder: Path, uid: int | None, admin_gid: int | None) -> None:
 
 @contextmanager
 def reading(folder: Path) -> Iterator[None]:
-    """NFS and Lustre often take root for nobody. Root's thread then reads as the folder's owner."""
+    """NFS and Lustre often map root to the user nobody. Root's thread then reads as the folder's owner."""
     if os.geteuid() or os.access(folder, os.R_OK | os.X_OK):
         yield
         return
@@ -83,7 +83,7 @@ def _posix_acl(uid: int | None, gid: int | None) -> bytes:
 
 
 def _nfs4_acl(uid: int | None, gid: int | None) -> bytes:
-    """What no entry allows is refused."""
+    """NFSv4 denies whatever no entry allows."""
     entries = [(0, _NFS_ALL, "OWNER@"), (0, _NFS_READ_AND_ENTER, uid), (_NFS_IS_GROUP, _NFS_READ_AND_ENTER, gid)]
     named = [(flags, mask, str(who).encode()) for flags, mask, who in entries if who is not None]
     return struct.pack(">I", len(named)) + b"".join(

@@ -14,7 +14,7 @@ class EarlierFaults:
         self._left_open = past.left_open.copy()
 
     def of(self, uid: int, run: str, start: float) -> tuple[int, float]:
-        """The number and the lost seconds of those in the launch that began at `start`.
+        """The number and the lost seconds of the earlier faults in the launch that began at `start`.
 
         A launcher that starts programs in turn repeats its `run`, and the one before may have ended unrecorded.
         """

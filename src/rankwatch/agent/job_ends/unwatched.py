@@ -60,7 +60,7 @@ class UnwatchedJobs(Fallible):
                         link.unlink()
 
     def _make_folders(self) -> list[str]:
-        """Returns those that were missing."""
+        """Returns the folders that were missing."""
         made, problem = [], None
         for folder, mode in ((self.marks, 0o1777), (self._ended, 0o755)):
             try:

@@ -40,7 +40,7 @@ class Allowance:
         return admitted
 
     def note_sent(self, data: bytes) -> bytes:
-        """Returns the data. It counts libzmq's PONGs, which only a real PING gets: short frames before no long one."""
+        """Counts libzmq's PONGs, which only real PINGs get. A topic is short too, so each message's body cancels one."""
         if self._curve:
             stream, at = self._sent_header + data, self._to_skip
             while at < len(stream) and len(stream) >= (start := at + (9 if stream[at] & LONG else 2)):
@@ -51,7 +51,7 @@ class Allowance:
         return data
 
     def _count(self, flags: int, body: bytes) -> None:
-        if self._curve:  # only its size shows, so any other frame can pass for one
+        if self._curve:  # only the size shows, so any frame of that size passes for a PING
             is_ping, gap_seconds = len(body) in _CURVE_PING_BYTES, _CURVE_PING_GAP_SECONDS
         else:
             is_ping, gap_seconds = bool(flags & COMMAND) and body.startswith(PING), 0.04
@@ -61,7 +61,7 @@ class Allowance:
             self._pinged = now
             self._unanswered += self._curve
             if self._unanswered > MAX_SUBSCRIPTIONS:
-                raise ProtocolError("too many frames of a PING's size were none")
+                raise ProtocolError("too many frames had a PING's size, but were not PINGs")
             return
         self._frames_left -= 1
         self._bytes_left -= len(body)

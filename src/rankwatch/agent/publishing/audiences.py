@@ -22,7 +22,7 @@ _LINGER_MS = 500
 @dataclass(slots=True)
 class _Audience:
     socket: "zmq.Socket[bytes]"
-    entrance: int  # a descriptor of its socket file, which has no name left, so that no one else can use or delete it
+    descriptor: int  # of the socket file, which is unlinked so that no one else can use or delete it
     subscribers: int = 0
 
 
@@ -47,7 +47,7 @@ class Audiences:
             audience = self._by_uid[key] = self._by_uid.get(key) or self._open()
             audience.subscribers += 1
         try:
-            yield f"/proc/self/fd/{audience.entrance}"
+            yield f"/proc/self/fd/{audience.descriptor}"
         finally:
             with self._lock:
                 audience.subscribers -= 1
@@ -88,4 +88,4 @@ class Audiences:
 
 def _close(audience: _Audience, linger_ms: int) -> None:
     audience.socket.close(linger_ms)
-    os.close(audience.entrance)
+    os.close(audience.descriptor)

@@ -1,4 +1,4 @@
-"""Stands between the subscribers' port and libzmq, which bounds neither connections nor what a peer sends."""
+"""A proxy between the subscribers' port and libzmq, which bounds neither connections nor what a peer sends."""
 
 import asyncio
 import os
@@ -43,7 +43,7 @@ class Relay:
         self._thread.start()
 
     def close(self) -> None:
-        """Call it once libzmq has closed its ends. What it wrote last is still passed on."""
+        """Call this after libzmq has closed its sockets. Their last messages are still passed on."""
         self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join()
         self._resources.close()
@@ -67,7 +67,7 @@ class Relay:
             await asyncio.sleep(due - time.monotonic())
 
     async def _serve(self, subscriber: socket.socket) -> None:
-        """One that is turned away or cut off will try again."""
+        """A subscriber that is refused or disconnected will connect again by itself."""
         with subscriber, ExitStack() as stack, suppress(OSError, zmq.ZMQError):
             owner, (descriptors, _) = owner_of(subscriber), resource.getrlimit(resource.RLIMIT_NOFILE)
             if not self._shares.take(owner, 1, min(MAX_SUBSCRIBERS, descriptors // 16)):

@@ -70,20 +70,20 @@ def _nearest_folder(key: str, folder: Path) -> Path:
 def _check_own_folder(key: str, folder: Path) -> Iterator[str]:
     """The installer checks as the daemon's user, before systemd has made the unit's folders."""
     nearest = _nearest_folder(key, folder)
-    if folder in _MADE_BY_SYSTEMD or (os.access(nearest, os.W_OK | os.X_OK) and not _is_kernels(nearest)):
+    if folder in _MADE_BY_SYSTEMD or (os.access(nearest, os.W_OK | os.X_OK) and not _is_proc_or_sys(nearest)):
         return
     if nearest not in (made.parent for made in _MADE_BY_SYSTEMD) or nearest == folder:
         raise RankwatchError(f"`{key}`: this user cannot write in {nearest}; give it the right, or choose another path")
     yield f"`{key}`: {folder} is not there, and this user cannot make it; the unit must"
 
 
-def _is_kernels(folder: Path) -> bool:
-    """access(2) tells root that it may write there."""
+def _is_proc_or_sys(folder: Path) -> bool:
+    """access(2) wrongly tells root that it may make files there."""
     return folder.resolve().parts[1:2] in (("proc",), ("sys",))
 
 
 def _check_site_folder(key: str, folder: Path, access: int) -> Iterator[str]:
-    """It may be mounted later. Until then the daemon says so, in its status and its metrics."""
+    """The folder may be mounted later. Until then the daemon's status and metrics show that it is missing."""
     if _nearest_folder(key, folder) != folder:
         yield f"`{key}`: {folder} is not there; make it, or mount it"
     elif not os.access(folder, access | os.X_OK):
@@ -123,7 +123,7 @@ def _check_addresses(config: Config) -> Iterator[str]:
 
 
 def _load(key: str, name: str | None, load: Callable[[Path | None], M], note: Callable[[str], None]) -> M:
-    """One that `refresh` has yet to write is no fault, if the shipped one can stand in."""
+    """A model that `refresh` has yet to write is no error, if the shipped model can serve until then."""
     if not name:
         return load(None)
     try:

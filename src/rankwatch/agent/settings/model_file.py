@@ -18,7 +18,7 @@ M = TypeVar("M", Model, CodeModel)
 
 
 class ModelFile(Generic[M]):
-    """It is read on a thread, because a shared folder can hang. Until it is sound, the shipped model stands in."""
+    """The file is read on a thread, because a shared folder can hang. Until it is valid, the shipped model is used."""
 
     def __init__(
         self, path: str | None, load: Callable[[Path | None], M], escaped: Callable[[Exception], None]
@@ -37,11 +37,11 @@ class ModelFile(Generic[M]):
             tried.wait(_FIRST_READ_SECONDS)
         try:
             self._shipped: M = self._model or load(None)
-        except RankwatchError as error:  # it cannot serve the paper's method
+        except RankwatchError as error:  # the shipped model cannot serve the paper's method
             raise RankwatchError(self.problem or str(error)) from None
 
     def current(self) -> M:
-        """The last one that was sound."""
+        """The latest valid model."""
         return self._model or self._shipped
 
     def close(self) -> None:

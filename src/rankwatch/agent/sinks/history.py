@@ -24,7 +24,7 @@ Changes = dict[Key, bytes | None]  # an entry waits as JSON, which takes less me
 
 
 class HistoryWriter:
-    """What a node and a judge do alike. Changes wait in memory while the file is locked or cannot be written."""
+    """The base of a node's and a judge's history. Changes wait in memory while the file is locked or cannot be written."""
 
     def __init__(self, state: StateFolder, config: Config, boundary: Boundary, batch: int | None = None) -> None:
         self.config = config  # may be replaced, for the limits of the history
@@ -81,7 +81,7 @@ class HistoryWriter:
 
 
 class HistorySink(HistoryWriter):
-    """A node's. No more waits than the history itself could hold."""
+    """A node's history. The entries that wait in memory are limited to `history_mebibytes` too."""
 
     def __init__(self, state: StateFolder, config: Config, boundary: Boundary) -> None:
         super().__init__(state, config, boundary, _BATCH)

@@ -61,7 +61,7 @@ class JudgeSink:
         return "; ".join(problems) or None
 
     def close_left_open(self, alerts: list[Alert]) -> None:
-        """Call it first, so that they reach the judge before the end of their job."""
+        """Call this before `emit`, so that the alerts reach the judge before the end of their job."""
         if alerts:
             self._uplink.send_left_open(alerts)
 

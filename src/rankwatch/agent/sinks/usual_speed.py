@@ -1,6 +1,6 @@
 """Learns how fast this node's cores usually are, so that a job whose cores are all slow from its start is found.
 
-Any user can send false probes, so each user has one vote, and one of the slower votes sets the usual speed.
+Any user can send false probes, so each user has one vote, and the votes' upper quartile is the usual probe time.
 """
 
 import time

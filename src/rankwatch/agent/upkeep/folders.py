@@ -19,7 +19,7 @@ _TRIAL_SECONDS = 3600.0
 
 
 class SharedFolder:
-    """One that the site provides for all nodes."""
+    """A folder that the site provides for all nodes."""
 
     def __init__(self, path: Path, part: str, repairs: Repairs) -> None:
         self.path = path
@@ -29,11 +29,11 @@ class SharedFolder:
         self._tried = -math.inf
 
     def keep(self, in_doubt: bool) -> None:
-        """Raises OSError unless it is there. In doubt, and now and then, it must also take a file."""
+        """Raises OSError if it is missing. A trial file is written in it hourly, and at once if `in_doubt`."""
         try:
             self._seen = self.path.stat()
         except FileNotFoundError:
-            # One that went with its file system must not be made on the disk below.
+            # If its file system was unmounted, it must not be made again on the disk below.
             if not self._seen or self.path.parent.stat().st_dev != self._seen.st_dev:
                 raise
             with suppress(FileExistsError):  # another node was quicker
@@ -50,10 +50,10 @@ _STORES = ("history.sqlite*", "ipm-logs.sqlite*", "speeds.json*")  # with their 
 
 
 class StateFolder:
-    """Only a daemon can hold a write lock on the lock file. One that anyone else owns or has locked is replaced."""
+    """Only a daemon can hold a write lock on the lock file. A file that anyone else owns or has locked is replaced."""
 
     def __init__(self, path: Path, repairs: Repairs, private: bool = False) -> None:
-        """Refuses a folder that another daemon has. One that cannot be written only costs what is stored there."""
+        """Refuses a folder that another daemon has. If it cannot be written, the daemon runs without its stores."""
         self.path = path.absolute()
         self.repairs = repairs
         self._lock_path = self.path / LOCK_NAME
@@ -103,7 +103,7 @@ class StateFolder:
             if not try_lock(lock, fcntl.LOCK_EX):
                 if not try_lock(lock, fcntl.LOCK_SH):
                     raise RankwatchError(f"another daemon is using {self.path}; stop it, or choose another --state")
-                self._lock_path.unlink()  # its mode was widened once, and a reader holds it
+                self._lock_path.unlink()  # another user was once allowed to read it, and holds a read lock
             elif is_at(self._lock_path, lock):
                 if os.fstat(lock).st_nlink == 1:
                     with suppress(PermissionError):  # a trial run by root must not lock the service out

@@ -79,7 +79,7 @@ class LogStream(io.TextIOBase):
         while rest:
             try:
                 rest = rest[os.write(self._descriptor, rest) :]
-            except BlockingIOError:  # another holder of the pipe chose that
+            except BlockingIOError:  # another process has made the pipe non-blocking
                 select.select([], [self._descriptor], [])
             except OSError as error:
                 self._cut |= rest != whole

@@ -12,7 +12,7 @@ S = TypeVar("S")
 
 class Port(Fallible, Generic[S]):
     def __init__(self, name: str, listen: Callable[[], S], patient: bool) -> None:
-        """If it is `patient`, a port that is in use is a problem to show, and no error."""
+        """If `patient`, a port that is in use does not stop the daemon: it shows in the status until `retry` works."""
         super().__init__(name)
         self.server: S | None = None
         self._listen, self._patient = listen, patient

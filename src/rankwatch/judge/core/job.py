@@ -51,7 +51,7 @@ class WholeJob:
         return [*self._deduplication.open_alerts(), *self.own_alerts()]
 
     def own_alerts(self) -> list[Alert]:
-        """The open ones that no node has raised."""
+        """The open alerts that no node has raised."""
         return [alert for alert in self._alerts.open_alerts() if not self._deduplication.hides(alert)]
 
     def as_running(self, now: float, user: str | None) -> RunningJob:
@@ -67,7 +67,7 @@ class WholeJob:
         return bool(known and known.summary.end)
 
     def join(self, part: NodeState) -> None:
-        """A daemon that has restarted takes the place of its former self."""
+        """After a daemon's restart, its new state replaces the one from before."""
         if (former := self.part_of.get(part.summary.ranks[0][0])) and former.host == part.host:
             self.parts.pop((former.sender, former.summary.part), None)
         self.parts[part.sender, part.summary.part] = part
@@ -83,9 +83,9 @@ class WholeJob:
         unix_at: float,
         late: bool,
     ) -> list[Alert]:
-        """Of a summary that a later one has overtaken, only the alerts count.
+        """If a later summary has overtaken this one, only its alerts are used.
 
-        One that is `late` tells of a time that the judge did not see, so all of its alerts pass.
+        A `late` summary is of a time that the judge did not see, so none of its alerts is left to the judge to find.
         """
         if fresh := part.summary is summary or (at >= part.at and not part.summary.end):
             grown, self._heard = summary.ranks != part.summary.ranks, max(self._heard, at)

@@ -84,7 +84,7 @@ class Judge:
     def _passed_on(
         self, job: WholeJob, outputs: Iterable[JudgeOutput], from_node: bool = False
     ) -> Iterable[JudgeOutput]:
-        """All that a job gives goes through here."""
+        """Every output of a job passes through here, so that a site's judge can note it."""
         return outputs
 
     def _closing(self, job: WholeJob, now: float, unix_offset: float) -> Iterable[JudgeOutput]:
@@ -121,7 +121,7 @@ class Judge:
         return list(self._passed_on(job, self._closing(job, now, unix_offset)))
 
     def _forget_senders(self, now: float) -> None:
-        """Of each host's silent ones only the latest stays, so that the host can be named."""
+        """Each host's latest sender is kept for a week, so that a silent host can be named."""
         latest = self.last_heard()
         for name, sender in list(self.senders.items()):
             superseded = sender.heard < latest[sender.host] and now - sender.heard > 10 * SILENT_NODE_SECONDS

@@ -28,7 +28,7 @@ class NodeAlerts:
         self.open = dict(checkpoint.load(_KIND, OpenAlert))
 
     def is_news(self, alert: Alert, launch: tuple[int, str] | None) -> bool:
-        """Notes an open alert. It is no news if it has been passed on before, and has not risen since."""
+        """Notes an open alert. False if it has been passed on before, and its severity has not risen since."""
         known = self.open.get(alert.id)
         if known and (known.alert.severity == Severity.PAGE or alert.severity != Severity.PAGE):
             return False

@@ -161,7 +161,7 @@ class NodeEnds:
             yield self._send(program)
 
     def _find(self, launch: Launch, first_rank: int, end: JobEnd, unix_now: float | None) -> _Program | None:
-        """The oldest that lacks these ranks and ran at the same time or, given `unix_now`, has only just ended."""
+        """The oldest program that lacks these ranks and overlaps `end`, or else, given `unix_now`, has just ended."""
         lacking = [one for one in self._by_launch.get(launch, ()) if first_rank not in one.ends]
         for program in lacking:
             if (

@@ -72,7 +72,7 @@ class SiteJudge(Judge):
                 self.lost[report.host] += lost
         for alert in report.left_open:
             if known := self.node_alerts.open.get(alert.id):
-                # Its length is by one clock, and the known start is already in the judge's time.
+                # The node's clock gives its length, and the known start is already in the judge's time.
                 start, seconds = known.alert.start, (alert.end or alert.start) - alert.start
                 yield self._closed(
                     replace(alert, job_id=known.alert.job_id, start=start, end=round(start + seconds, 3))
@@ -120,7 +120,7 @@ class SiteJudge(Judge):
             yield output
 
     def _closed(self, alert: Alert) -> Alert:
-        """Of a node's open alert that no summary has closed."""
+        """Counts and forgets a node's alert that is closed without a summary from that node."""
         if launch := self.node_alerts.open[alert.id].launch:
             self.node_ends.count_fault(launch, alert)
         self.node_alerts.remove(alert.id)

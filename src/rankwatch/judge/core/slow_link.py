@@ -54,7 +54,7 @@ class SlowLink:
         self._sent: Finding | None = None
         self._usual_wait: float | None = None
         self._quickest = float("inf")
-        self._ordered_at = -float("inf")
+        self._requested_at = -float("inf")
         self._waits = False
         self._sound_seconds = 0.0
 
@@ -93,8 +93,8 @@ class SlowLink:
 
     def requests(self, parts: Sequence[NodeState], now: float) -> list[NodeRequest]:
         """Each node times the next one and the one opposite, so that each is in at least two pairs."""
-        first = self._ordered_at < 0
-        if now - self._ordered_at < RULE.timing_seconds - 2 or not (first or self._waits) or not _over_tcp(parts):
+        first = self._requested_at < 0
+        if now - self._requested_at < RULE.timing_seconds - 2 or not (first or self._waits) or not _over_tcp(parts):
             return []
         ends = [
             (part, (one.address, one.port))
@@ -103,7 +103,7 @@ class SlowLink:
         ]
         if len({address for _, (address, _) in ends}) < max(len(parts), 2):
             return []
-        self._ordered_at, count = now, len(ends)
+        self._requested_at, count = now, len(ends)
         seconds = RULE.timing_seconds if self._waits else RULE.first_seconds
         return [
             NodeRequest(part.sender, seconds, [ends[(at + ahead) % count][1] for ahead in sorted({1, count // 2})])
@@ -199,7 +199,7 @@ def _named(pairs: Counter[Pair]) -> tuple[str, ...]:
 def _finding(run: Run, hosts: tuple[str, ...], parts: Sequence[NodeState], size: int) -> Finding:
     ranks = [rank for part in parts if part.host in hosts for rank in part.ranks()]
     measurements = {name: run.mean(name) for name in run.sums if name != "lost"}
-    # Either hint alone has an innocent reading: uneven traffic, or a counter that filled up long ago.
+    # Either hint alone has a harmless explanation: uneven traffic, or a counter that filled up long ago.
     hints = {"mutual_wait_share", "infiniband_full_counters"}
     measured = bool(measurements.keys() - hints) or hints <= measurements.keys()
     doubt = "the job sends much more through it" if "mutual_wait_share" in measurements else _OLD_ERRORS

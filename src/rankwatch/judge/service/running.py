@@ -43,7 +43,7 @@ class _Job:
 
 
 class RunningJobs:
-    """A launch's nodes are asked whenever its age has doubled. They send each job's *rest*, outside MPI, unasked."""
+    """A launch's nodes are asked whenever its age has doubled. They send `rests`, the time outside MPI, unasked."""
 
     def __init__(
         self, launches: Mapping[tuple[int, str], WholeJob], rounds: Rounds, user_name: Callable[[int], str | None]

@@ -28,7 +28,7 @@ class Keyring:
         users = {}
         for key, name in keys("users").items():
             if (uid := uid_of(name)) is None:
-                log.warning("unknown_user", user=name, key="users")  # one who has left must not keep the judge down
+                log.warning("unknown_user", user=name, key="users")  # a deleted account must not stop the judge
             else:
                 users[key] = uid
         return cls(secret_file, secret, frozenset(nodes), frozenset(keys("admins")), users)

@@ -82,7 +82,7 @@ class Outbox:
             self._disk.change({(report.sender, self._number): payload})
 
     def due(self, sender: str) -> Iterator[NodeMessage]:
-        """Those to send now. Each counts as sent once the next is asked for. `sender` is this start of the daemon."""
+        """The reports to send now. Each counts as sent once the next is asked for. `sender` is the daemon's own id."""
         if time.monotonic() - self._progressed > _RESEND_SECONDS:
             self.rewind()
         before: dict[str, int] = {}

@@ -48,7 +48,7 @@ class Keys:
 
 
 class Uplink:
-    """It never waits.
+    """No method blocks.
 
     With an outbox, reports that have an alert or an end are kept there until the judge has stored them, and the others
     are sent only while the judge answers. Without one, all queue up to a limit, and then are dropped.
@@ -76,7 +76,7 @@ class Uplink:
         self.socket.reconnect_ivl_max = 5000
         self.socket.tcp_keepalive, self.socket.tcp_keepalive_idle = 1, 60
         if outbox is not None:
-            # A report that had waited in the socket would reach a new judge looking like one from a slow clock.
+            # A new judge would take the time that a report had waited in the socket for a slow clock.
             self.socket.immediate = 1
             self.socket.tcp_maxrt = self.socket.connect_timeout = _DEAD_LINK_MS
         self._monitor = self.socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
@@ -149,7 +149,7 @@ class Uplink:
             self._send(self._report(summary))
 
     def _has_news(self, summary: NodeSummary) -> bool:
-        """An open alert that is only repeated is no news."""
+        """Whether it has an end, or an alert that has opened, risen or closed, and is not merely repeated."""
         known = self._severities.pop(summary.part, {})
         news = any(one.state != AlertState.OPEN or known.get(one.id) != one.severity for one in summary.alerts)
         known |= {alert.id: alert.severity for alert in summary.alerts}

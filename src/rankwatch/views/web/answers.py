@@ -56,7 +56,7 @@ class Runs(Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Answers:
-    """To one request."""
+    """The answers to one request."""
 
     source: JobSource
     drain_marks: Path
