@@ -38,7 +38,7 @@ class Code(Struct, frozen=True, rename={"novelty_filter": "habits"}):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """A code is named if its score is above zero. `nearest` and `score` are None for a run with too few calls to tell."""
+    """A code is named if its score is above zero. Both fields are None for a run with too few calls to tell."""
 
     nearest: Code | None
     score: float | None

@@ -40,7 +40,7 @@ class Allowance:
         return admitted
 
     def note_sent(self, data: bytes) -> bytes:
-        """Counts libzmq's PONGs, which only real PINGs get. A topic is short too, so each message's body cancels one."""
+        """Counts libzmq's PONGs, which only real PINGs get. A topic is short too, so each long frame cancels one."""
         if self._curve:
             stream, at = self._sent_header + data, self._to_skip
             while at < len(stream) and len(stream) >= (start := at + (9 if stream[at] & LONG else 2)):

@@ -24,7 +24,7 @@ Changes = dict[Key, bytes | None]  # an entry waits as JSON, which takes less me
 
 
 class HistoryWriter:
-    """The base of a node's and a judge's history. Changes wait in memory while the file is locked or cannot be written."""
+    """For a node and for a judge. Changes wait in memory while the file is locked or cannot be written."""
 
     def __init__(self, state: StateFolder, config: Config, boundary: Boundary, batch: int | None = None) -> None:
         self.config = config  # may be replaced, for the limits of the history
