@@ -86,7 +86,7 @@ def test_outputs_that_share_a_stream_all_reach_it():
 
 def test_a_warning_stays_out_of_the_results(tmp_path):
     with closing(TraceWriter(tmp_path, DetectionSettings(host="n1"), load_model().checksum)) as trace:
-        too_many = (Received(0, 9, batch(thread=number, tid=9 + number)) for number in range(9))
+        too_many = (Received(0, 100, batch(thread=number, tid=100 + number)) for number in range(9))
         for record in (Tick(1, 2, 3), *too_many, Stop()):
             trace.write(record)
     result = rankwatch("replay", "--json", tmp_path, check=True)
