@@ -16,8 +16,10 @@ from rankwatch.summary.comparison import compare
 from rankwatch.summary.verdict import with_advice_in_verdict
 from rankwatch.summary.whole_job import summarise
 from rankwatch.views.summary.text import detail_lines, split_line
+from rankwatch.wording.text import alert_words
 from rigs.accounts import GIB, Launch, Step, shares
 from rigs.answers import job, summary_of
+from rigs.scenes import Scene
 
 
 def computing(step, rank):
@@ -223,3 +225,14 @@ def test_the_system_time_of_mpis_copies_is_not_taken_for_that_of_file_io():
     work, samples = Work(80, system_seconds=18, sync_seconds=20), {Activity.COMPUTING: 57, Activity.MPI: 5}
     spent = of_rank(caller, work, Stretch(), samples, {})
     assert (spent.file_kernel, spent.computing) == pytest.approx((3, 57), abs=0.4)
+
+
+def test_crowding_by_a_jobs_own_threads_is_taken_from_their_spinning_and_not_from_their_work():
+    end = Launch().run(10, lambda *_: Step(0.1)).end()
+    (alert,) = Scene().run(1).hit([1], 1).run(1).closed
+    evidence = replace(alert.evidence, finding="crowded", measurements={"delay_seconds": 4.0})
+    alert = replace(alert, cause="own_job", culprit=None, lost_seconds=14, evidence=evidence)
+    account = replace(end.accounts[0], spent=Spent(computing=4, spinning=16, queued=20))
+    summary = summarise([replace(end, accounts=[account])], [alert])
+    assert shares(summary) == pytest.approx({"useful": 0.2, "idle": 0.4, "fault": 0.4}, abs=0.01)
+    assert alert_words(alert).startswith("core shared within the job on n1")

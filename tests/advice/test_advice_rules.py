@@ -210,6 +210,13 @@ def test_threads_or_ranks_that_outnumber_the_nodes_cores_are_not_told_to_spread(
     assert (ranks.rule, ranks.paste) == ("too_many_ranks", "srun -n 1 ...")
 
 
+def test_threads_that_a_program_starts_itself_are_not_given_openmps_variable():
+    functions = sampled((1.0, Activity.COMPUTING, "likelihood", "solver"))
+    (advice,) = summary_of(threads=8, node_cores=2, spent=Spent(computing=20, queued=60), functions=functions).advice
+    assert (advice.remedy, advice.paste) == ("Run 1 thread a rank, by the program's own setting.", None)
+    assert "0%" not in advice.evidence
+
+
 def test_threads_that_wait_for_another_process_are_not_badly_bound():
     assert summary_of(spent=Spent(computing=10, queued=10)).advice == []
 

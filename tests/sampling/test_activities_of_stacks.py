@@ -58,5 +58,6 @@ def test_a_call_through_a_library_is_placed_in_the_users_code():
 def test_python_stacks_keep_odd_file_names_and_find_the_users_line():
     (stack,) = read_stacks("<module> (/a (b) c;d/run.py:5);dot (/v/site-packages/numpy/core.py:3) 38\nnoise\n", 19)
     assert [(one.name, line) for one, line in stack.frames] == [("dot", 3), ("<module>", 5)]
+    assert read_stacks("step (/a/run.py:5);public_api (<__array_function__ internals>:200) 3\n", 19)[0].own == 1
     assert stack.frames[1][0].path == "/a (b) c;d/run.py"
     assert (stack.seconds, stack.own) == (2.0, 1)

@@ -66,7 +66,7 @@ class _Rank:
 class FunctionTimes:
     def __init__(self, keep_stacks: bool = False) -> None:
         self._keep_stacks = keep_stacks
-        self._samples, self._python_seconds = 0, 0.0
+        self._samples, self._python_seconds, self._unread_seconds = 0, 0.0, 0.0
         self._seconds: dict[Activity, float] = defaultdict(float)
         self._running: dict[_Entry, float] = {}
         self._calls: dict[_Entry, float] = {}
@@ -104,6 +104,7 @@ class FunctionTimes:
             ranks=len(self._ranks),
             by_rank=tables.shares(shares),
             python_seconds=round(self._python_seconds, 3),
+            unread_seconds=round(self._unread_seconds, 3) if self._python else 0.0,
             python=tables.rows(self._python, MAX_CALLS),
             script=max(self._scripts, key=self._scripts.__getitem__, default=None),
             stacks=tables.stacks(self._stacks) if with_stacks else [],
@@ -127,6 +128,7 @@ class FunctionTimes:
         activity, seconds, own = stack.activity, stack.seconds, stack.own
         self._samples += 1
         self._seconds[activity] += seconds
+        self._unread_seconds += seconds
         named = next((frame for frame in frames if frame.name), frames[0])
         running = frames[:1] if named is frames[0] else (frames[0], named)
         _count(self._running, _Entry(activity, running, stack.places[0]), seconds)
@@ -145,7 +147,7 @@ class FunctionTimes:
 
     def _add_python(self, stack: Stack, frames: tuple[Function, ...]) -> None:
         own = max(stack.own, 0)
-        self._python_seconds += stack.seconds
+        self._python_seconds, self._unread_seconds = self._python_seconds + stack.seconds, 0.0
         line = (frames[own], frames[own - 1]) if own else frames[:1]
         _count(self._python, _Entry(stack.activity, line, stack.places[own]), stack.seconds)
         if script := next((one.path for one in reversed(frames) if not _starts_scripts(one.path)), None):
@@ -184,6 +186,7 @@ def joined(profiles: Sequence[FunctionProfile], same_ranks: bool = False) -> Fun
         ranks=sum(one.ranks for one in compared),
         by_rank=tables.shares(shares),
         python_seconds=round(sum(one.python_seconds for one in profiles), 3),
+        unread_seconds=round(sum(one.unread_seconds for one in profiles), 3),
         python=tables.rows(summed("python"), MAX_CALLS),
         script=max(profiles, key=lambda one: one.python_seconds, default=FunctionProfile()).script,
         stacks=tables.stacks(summed("stacks")),

@@ -211,7 +211,8 @@ def _take_out_faults(result: Split, launch: Launch) -> None:
             if fault.type == FaultType.SLOW:
                 taken = result.move(min(max(fault.lost_seconds, delay * len(fault.ranks)), cost), ["useful"])
             else:
-                taken = result.move(min(fault.lost_seconds, cost), ["queued", *["useful"] * crowded])
+                taken = result.move(min(fault.lost_seconds, cost), ["queued"])
+            taken += result.move(min(result.spent.spinning * crowded, cost - taken), ["idle"])
             taken += result.move(min(cost * idle_share, cost - taken), ["idle"])
             taken += result.move(cost - taken, ["imbalance", "communication"])
         taken += result.move(cost - taken, ["useful"])

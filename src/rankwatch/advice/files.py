@@ -8,7 +8,9 @@ from rankwatch.advice.measurements import Measurements
 def who(job: Measurements) -> str:
     if job.ranks == 1 or not job.io.ranks:
         return "The job"
-    return f"Rank {job.io.ranks[0][0]}" if job.io_ranks == 1 else f"{job.io_ranks:,} ranks"
+    if job.io_ranks == 1:
+        return f"Rank {job.io.ranks[0][0]}"
+    return "Every rank" if job.io_ranks >= job.ranks else f"{job.io_ranks:,} ranks"
 
 
 def mostly_writes(job: Measurements) -> bool:
@@ -17,7 +19,7 @@ def mostly_writes(job: Measurements) -> bool:
 
 def main_file(job: Measurements, preposition: str) -> str:
     """Words for the file that has most of the time, if one has."""
-    files = [one for one in job.io.files[:1] if one.seconds >= 0.4 * job.io.core_seconds]
+    files = [one for one in job.io.files[:1] if one.seconds >= 0.7 * job.io.core_seconds]
     return "".join(f" {preposition} {PurePath(one.path).name}" for one in files)
 
 

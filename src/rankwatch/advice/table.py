@@ -7,9 +7,7 @@ from importlib import import_module
 from msgspec.structs import replace
 
 from rankwatch.advice.measurements import Measurements
-from rankwatch.records.account import FROM_OUTSIDE
 from rankwatch.records.advice import Advice, SiteAdvice
-from rankwatch.records.job_summary import JobEnding
 
 MAX_ADVICE = 3
 MIN_GAIN = 0.1
@@ -40,8 +38,7 @@ def advise(job: Measurements, site: SiteAdvice) -> list[Advice]:
     """A rule that the site has turned off still explains its time, so that no vaguer one takes its place."""
     if job.summary.run_seconds < MIN_RUN_SECONDS or job.summary.finding in ("launch", "hang"):
         return []
-    broke = job.summary.finding == "failed" and not _was_cut_short(job.summary.ending)
-    answers = {name: _answer(name, job) for name in (_MAY_CRASH_IT if broke else RULES)}
+    answers = {name: _answer(name, job) for name in (_MAY_CRASH_IT if job.summary.has_broken else RULES)}
     firsts = (next((name for name in row if answers.get(name)), "") for row in _ROWS)
     chosen = {name: advice for name in firsts if (advice := answers.get(name))}
     for vague in (name for name in _VAGUE if name in chosen):
@@ -54,11 +51,6 @@ def advise(job: Measurements, site: SiteAdvice) -> list[Advice]:
 def check_names(names: Iterable[str]) -> None:
     if unknown := sorted(set(names) - set(RULES)):
         raise ValueError(f"there is no rule of advice named {unknown[0]!r}; the rules are {', '.join(sorted(RULES))}")
-
-
-def _was_cut_short(ending: JobEnding | None) -> bool:
-    """Then it was doing its usual work, and being slow may be why it was ended."""
-    return bool(ending and (ending.kind in ("time_limit", "cancelled") or ending.signal in FROM_OUTSIDE))
 
 
 def _answer(name: str, job: Measurements) -> Advice | None:

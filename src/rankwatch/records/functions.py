@@ -54,6 +54,7 @@ class FunctionProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ranks: Index = 0  # that were sampled
     by_rank: Annotated[list[RankShares], Meta(max_length=MAX_RANKED)] = []
     python_seconds: CpuSeconds = 0.0
+    unread_seconds: CpuSeconds = 0.0  # of `totals`, since Python's lines were last read; they come in turns
     # The user's Python function, and the function of a package that it called, if any. A row is one line.
     python: Annotated[list[Row], Meta(max_length=MAX_CALLS)] = []
     script: Annotated[str, Meta(max_length=MAX_PATH)] | None = None
@@ -117,6 +118,7 @@ class Functions(Struct, frozen=True, kw_only=True):
     top: list[TopFunction]
     calls: list[LibraryCall]
     python: list[TopFunction]
+    python_reach: float = 1.0  # the share of `cpu_seconds`, from the start, that those lines cover
     differences: list[RankDifference]  # the greatest first
 
     @property

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from rankwatch.records.account import EndingKind, HeldBy
+from rankwatch.records.account import FROM_OUTSIDE, EndingKind, HeldBy
 from rankwatch.records.advice import Advice
 from rankwatch.records.alert import Alert
 from rankwatch.records.functions import Functions
@@ -187,6 +187,13 @@ class JobSummary(Struct, frozen=True, kw_only=True):
     growing: list[Growing] = []
     advice: list[Advice] = []
     advice_problem: str | None = None  # why the site's settings for advice were not used
+
+    @property
+    def has_broken(self) -> bool:
+        """It failed by itself. One that was cut short was doing its usual work, and may have been too slow."""
+        if self.finding != "failed" or not self.ending:
+            return False
+        return self.ending.kind not in ("time_limit", "cancelled") and self.ending.signal not in FROM_OUTSIDE
 
     def core_seconds_of(self, name: str) -> float:
         return sum(part.core_seconds for part in self.parts if part.name == name)

@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 MAX_FRAMES = 128
 MAX_NAME = 160
 MAX_PATH = 400
-PYTHON_PACKAGE = re.compile(r"<frozen .*|.*/(site-packages|dist-packages|lib(64)?/python[\d.]+t?)/.*")  # not the user's
+# Not the user's. A name in angle brackets is as a rule of code that Python or a package has generated.
+PYTHON_PACKAGE = re.compile(r"<(?!string>|stdin>).*|.*/(site-packages|dist-packages|lib(64)?/python[\d.]+t?)/.*")
 
 Index = Annotated[int, Meta(ge=0)]
 CpuSeconds = Annotated[float, Meta(ge=0, le=1e15)]

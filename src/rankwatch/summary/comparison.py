@@ -81,7 +81,7 @@ def comparison_text(comparison: Comparison) -> str:
     lines = [printable(comparison.verdict)]
     tables = {"seconds of the run": comparison.parts, "region": comparison.regions}
     tables |= {"function": comparison.functions, "busiest rank of": comparison.nodes * bool(comparison.nodes[1:])}
-    for title, rows in tables.items() if comparison.change != "none" else ():
+    for title, rows in tables.items() if comparison.change not in ("none", "unfinished") else ():
         cells = [
             [f"{one.first:.2f}", f"{one.second:.2f}", f"{one.second - one.first:+.2f}", printable(one.what)]
             for one in rows
@@ -149,7 +149,7 @@ def _cause(quick: JobSummary, slow: JobSummary) -> tuple[Change, str]:
     apart = slow.run_seconds - quick.run_seconds
     grown = {name: _seconds(slow, name) - _seconds(quick, name) for name in PART_WORDS}
     if slow.ranks != quick.ranks:
-        return "ranks", f"the job had {slow.ranks:,} ranks, not {quick.ranks:,}"
+        return "ranks", f"the job had {counted(slow.ranks, 'rank')}, not {quick.ranks:,}"
     if found := _added_fault(quick, slow, _MAIN_PART * apart):
         return found
     cores = [sum(node.cores for node in one.nodes) for one in (quick, slow)]

@@ -22,6 +22,7 @@ _LISTED, _SAID = 20, 3
 _LEAST_SHARE, _LEAST_SAID = 0.005, 0.03
 _SHIM = "librankwatch.so"  # whose wrapper is the first frame of each MPI call
 _MOST = 2 / 3
+_CALLS_ANYTHING = re.compile(r"|__libc_start.*|start_thread|GOMP_parallel|__kmp_invoke\w+|_?Py(Object|Eval)_\w+")
 # mpi4py's lower-case methods that make each call, besides its namesake.
 _PICKLING_METHODS = {
     "send": "allreduce|reduce", "recv": "allreduce|reduce", "mprobe": "recv|sendrecv", "mrecv": "recv|sendrecv",
@@ -70,6 +71,7 @@ class Names:
             top=self._top(),
             calls=self._calls(),
             python=list(self._python(mpi_calls)),
+            python_reach=round(max(1 - profile.unread_seconds / self._whole, 0.0), 2),
             differences=differences(profile),
         )
 
@@ -119,18 +121,19 @@ class Names:
         return place.line if place else None
 
     def _top(self) -> list[TopFunction]:
-        """A function that served several activities is one row, under the largest of them."""
-        merged: dict[tuple[Function, ...], Row] = {}
+        """Rows that read alike are one, under the activity of the largest."""
+        merged: dict[tuple[Function, str | None], Row] = {}
         for row in self.profile.running:
-            first = merged.get(frames := frames_of(self.profile, row.frames))
-            merged[frames] = replace(first, seconds=first.seconds + row.seconds) if first else row
+            function, *callers = frames_of(self.profile, row.frames)
+            first = merged.get(key := (function, _named(callers)))
+            merged[key] = replace(first, seconds=first.seconds + row.seconds) if first else row
         return [
             TopFunction(
-                name=frames[0].name or None, library=frames[0].file, line=self._line(frames[0], row),
-                under=_named(frames[1:]), activity=_ACTIVITIES[row.activity],
+                name=function.name or None, library=function.file, line=self._line(function, row),
+                under=under, activity=_ACTIVITIES[row.activity],
                 cpu_seconds=round(row.seconds, 3), share=round(row.seconds / self._whole, 4),
             )
-            for frames, row in sorted(merged.items(), key=lambda item: -item[1].seconds)[:_LISTED]
+            for (function, under), row in sorted(merged.items(), key=lambda item: -item[1].seconds)[:_LISTED]
             if row.seconds >= _LEAST_SHARE * self._whole
         ]  # fmt: skip
 
@@ -171,14 +174,15 @@ class Names:
 
 
 def _named(callers: Sequence[Function]) -> str | None:
-    """The first one's name, unless it is what every program starts in."""
-    return callers[0].name or None if callers and not callers[0].name.startswith("__libc_start") else None
+    return callers[0].name if callers and not _CALLS_ANYTHING.fullmatch(callers[0].name) else None
 
 
 def function_words(function: TopFunction) -> str:
     if function.name:
-        words = f"{function.name} ({function.line or function.library})"
-        words += f" calling {function.calling}" * bool(function.calling)
+        where = function.line or function.library
+        words = where if function.name == "<module>" else f"{function.name} ({where})"
+        doing = " importing modules" if function.calling == "_find_and_load" else f" calling {function.calling}"
+        words += doing * bool(function.calling)
     else:
         words = f"unnamed code of {function.library or 'no file'}" + f" under {function.under}" * bool(function.under)
     return words + _WAITING.get(function.activity, "")
@@ -207,17 +211,26 @@ def _with_code(part: Use, functions: Functions) -> Use:
     return replace(part, detail=" ".join(filter(None, [part.detail, said])) or None)
 
 
+def python_caveats(functions: Functions) -> str:
+    """Follows the title of the Python lines."""
+    unplaced = functions.activities.get("mpi", 0) - sum(one.share for one in functions.python if one.activity)
+    notes = ["time in MPI included"] * (unplaced >= 0.1)
+    notes += [f"first {functions.python_reach:.0%} of the run"] * (functions.python_reach < 0.95)
+    return f" ({'; '.join(notes)})" if notes else ""
+
+
 def function_lines(summary: JobSummary) -> Iterator[str]:
     if summary.unsampled:
         yield f"Functions were not sampled{' throughout' * bool(summary.functions)}: {summary.unsampled}."
     if not (functions := summary.functions):
         return
     computing = [one for one in functions.top if one.activity == "computing"]
-    unplaced = functions.activities.get("mpi", 0) - sum(one.share for one in functions.python if one.activity)
-    lines = "Top Python lines" + (", with the time in MPI under them" if unplaced >= 0.1 else "")
+    lines = f"Top Python lines{python_caveats(functions)}"
     for title, rows in ((lines, functions.working_lines), ("Top functions outside MPI and I/O", computing)):
         if said := [f"{one.share:.0%} {function_words(one)}" for one in rows[:_SAID] if one.share >= _LEAST_SAID]:
             yield f"{title}, as shares of the CPU time: {'; '.join(said)}."
+    if computing and not (functions.python or computing[0].name) and computing[0].library and computing[0].share >= 0.3:
+        yield f"For names, build {computing[0].library} without stripping its symbols, or install its debug package."
     for activity, words in _OVERHEADS.items():
         if (share := functions.activities.get(activity, 0)) >= 2 * _LEAST_SAID:
             call = next((call for call in functions.calls if call.activity == activity), None)
@@ -227,9 +240,12 @@ def function_lines(summary: JobSummary) -> Iterator[str]:
 def seconds_by_function(summary: JobSummary) -> dict[str, float]:
     """In seconds of the run, for comparing. Lines are left out, since an edit moves them."""
     seconds: dict[str, float] = defaultdict(float)
-    if functions := summary.functions:
-        for one in functions.python or functions.top:
-            if one.activity not in _WAITING:
-                words = function_words(replace(one, line=None, calling=None))
-                seconds[words] += one.cpu_seconds * summary.run_seconds / summary.core_seconds
+    if not (functions := summary.functions):
+        return seconds
+    each = summary.run_seconds / summary.core_seconds
+    for one in functions.working_lines or (one for one in functions.top if one.activity == "computing"):
+        seconds[function_words(replace(one, line=None, calling=None))] += each * one.cpu_seconds
+    for call in functions.calls if not functions.python else ():  # the insides of printf or malloc say little
+        if call.activity != "computing" and call.activity not in _WAITING:
+            seconds[call_words(replace(call, line=None, under=None))] += each * call.cpu_seconds
     return seconds

@@ -122,7 +122,7 @@ def _failure(summary: JobSummary) -> tuple[Finding, str] | None:
         return "failed", f"{job} {_fate(ending, summary)} {after}."
     host = f" on {ending.host}" if ending.host and len(summary.nodes) > 1 else ""
     first = "; it was the first to end" * (summary.ranks > 1)
-    place = f" Its last place was {ending.place}." if ending.place else ""
+    place = f" It was last seen in {ending.place}." if ending.place else ""
     return "failed", f"{job} failed {after}: rank {ending.rank}{host} {_fate(ending, summary)}{first}.{place}"
 
 

@@ -28,7 +28,7 @@ def closing_lines(
     if summary:
         yield from (printable(summary.verdict), *opening_lines(summary))
     if not ends and not (summary and summary.launch_problem):
-        yield "no MPI was seen: the command failed, and no rank had reported" if failed else NO_MPI
+        yield "no MPI was seen before the command ended" if failed else NO_MPI
     for end in ends:
         yield f"watched {describe_end(end)}"
         yield from [f"at its end: {last_positions(end)}"] if end.positions else []

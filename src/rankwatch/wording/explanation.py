@@ -17,7 +17,7 @@ _ADVICE: dict[str, str] = {
 _WHERE = {
     "before": "the computation before {}",
     "in": "{}",
-    "after": "its own code after {}",
+    "after": "the computation after {}",
     "kernel": "the kernel after {}",
 }
 MPI4PY = re.compile(r"MPI\..*so")  # whose own functions say nothing of the script
@@ -30,7 +30,7 @@ def explain(alert: Alert, name_site: NameSite) -> str:
     if not (evidence := alert.evidence):
         return ""
     seen = phrases_of(evidence.finding).seen.format(
-        who="It" if len(alert.ranks) == 1 else "The worst hit",
+        who="It" if len(alert.ranks) == 1 else "The worst-hit rank",
         core="its core" if alert.cpu is None else f"core {alert.cpu}",
         share=f"{evidence.share:.0%}",
         most=f", most of all in {place_words(evidence.regions[0], name_site)}" if evidence.regions else "",

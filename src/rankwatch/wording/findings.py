@@ -14,7 +14,7 @@ class Phrases(NamedTuple):
 _PHRASES: dict[str | None, Phrases] = {
     Kind.TAKEN: Phrases("an unidentified task", "{who} spent {share} of its time waiting for {core}{most}", None),
     Kind.CROWDED: Phrases(
-        "a core that the job shares with itself",
+        "crowding by its own threads or ranks",
         "{who} spent {share} of its time waiting for {core}{most}",
         "Give each rank and thread a core of its own (srun --cpus-per-task, mpirun --map-by slot:PE=N), or start "
         "fewer (OMP_NUM_THREADS).",

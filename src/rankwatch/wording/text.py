@@ -9,7 +9,7 @@ from pathlib import PurePath
 import msgspec
 
 from rankwatch.records.account import NodeAccount
-from rankwatch.records.alert import Alert, Cause, FaultType
+from rankwatch.records.alert import Alert, Cause, FaultType, Kind
 from rankwatch.records.profile import UNCLASSIFIED, JobEnd, Profile
 from rankwatch.wording.findings import LOST_TO, phrases_of
 from rankwatch.wording.ranks import some_ranks
@@ -25,6 +25,7 @@ _KIND_PHRASES: dict[str, str] = {
     Cause.QUOTA: "CPU quota reached",
     Cause.IO: "stalled I/O",
 }
+_COMM_CHARACTERS = 15
 _FLAG_PHRASES = {"unapproved": "which is not allowed for it", "misnamed": "although its name suggests another"}
 
 
@@ -98,10 +99,12 @@ def profile_table(profile: Profile) -> str:
 
 
 def program_of(program: str, accounts: Iterable[NodeAccount]) -> str:
-    """A Python job is known by its script."""
-    profiles = (one.functions for one in accounts if one.functions and program.startswith("python"))
-    main = max(profiles, key=lambda one: one.python_seconds, default=None)
-    return PurePath(main.script.removesuffix("/__main__.py")).name if main and main.script else program
+    """A Python job is known by its script. A name that the kernel has cut is completed from the sampled files."""
+    profiles = sorted((one.functions for one in accounts if one.functions), key=lambda one: -one.python_seconds)
+    if program.startswith("python") and profiles and profiles[0].script:
+        return PurePath(profiles[0].script.removesuffix("/__main__.py")).name
+    files = (PurePath(path).name for one in profiles for path in one.paths)
+    return next((file for file in files if file[:_COMM_CHARACTERS] == program), program)
 
 
 def describe_end(end: JobEnd, faults: bool = False) -> str:
@@ -142,6 +145,8 @@ def alert_words(alert: Alert, with_job: bool = False) -> str:
 
 def kind_words(alert: Alert) -> str:
     """One without a type is called by its cause."""
+    if alert.cause == Cause.OWN_JOB and alert.evidence and alert.evidence.finding in (Kind.TAKEN, Kind.CROWDED):
+        return "core shared within the job"
     by_cause = alert.type == FaultType.UNKNOWN and alert.cause in (Cause.QUOTA, Cause.IO)
     return _KIND_PHRASES.get(alert.cause if by_cause else alert.type, "lost time")
 

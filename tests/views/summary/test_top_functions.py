@@ -5,17 +5,17 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from rankwatch.accounting.functions import FunctionTimes, differences
+from rankwatch.accounting.functions import FunctionTimes, differences, joined
 from rankwatch.records.alert import Region
 from rankwatch.records.functions import FunctionProfile
 from rankwatch.records.profile import CallTotal
 from rankwatch.records.samples import Activity, Function, Stack, StackSamples
 from rankwatch.summary.comparison import compare
-from rankwatch.summary.functions import Names, call_words, function_lines, function_words
+from rankwatch.summary.functions import Names, call_words, function_lines, function_words, python_caveats
 from rankwatch.summary.whole_job import summarise
 from rankwatch.views.summary.flamegraph import collapsed_stacks
 from rankwatch.wording.explanation import place_words
-from rankwatch.wording.text import describe_end
+from rankwatch.wording.text import describe_end, program_of
 from rigs.accounts import Launch, Step
 from rigs.sampling import build_activities, made_up_samples, profile_of
 
@@ -60,6 +60,20 @@ def test_unnamed_code_is_given_under_its_nearest_named_caller():
     assert Names(profile_of(*stacks[:29]), 0, 0).functions({}) is None
 
 
+def test_unnamed_code_under_the_threads_runtime_is_one_row_and_gets_a_remedy():
+    stacks = [(0, Activity.COMPUTING, 0.02, frames) for frames in ("*? GOMP_parallel", "*? start_thread", "*?")] * 20
+    end = Launch().run(2, lambda *_: Step(0.1)).end()
+    summary = summarise([replace(end, accounts=[replace(end.accounts[0], functions=profile_of(*stacks))])], [])
+    top, remedy = function_lines(summary)
+    assert (top.endswith(": 100% unnamed code of solver."), "build solver without stripping" in remedy) == (True, True)
+
+
+def test_a_name_that_the_kernel_has_cut_is_given_whole():
+    functions = FunctionProfile(paths=["/lib/libc.so.6", "/bin/raxmlHPC-PTHREADS-AVX"])
+    account = replace(Launch().run(1, lambda *_: Step(0.1)).end().accounts[0], functions=functions)
+    assert [program_of(name, [account]) for name in ("raxmlHPC-PTHREA", "raxml")] == ["raxmlHPC-PTHREADS-AVX", "raxml"]
+
+
 def test_an_mpi_call_that_a_library_makes_is_placed_at_the_users_line(tmp_path):
     program = build_activities(tmp_path)
     listed = [line.split() for line in subprocess.check_output(["nm", program], text=True).splitlines()]
@@ -102,11 +116,20 @@ def test_a_python_job_is_named_after_its_script(tmp_path):
     [
         ("comm.Barrier()", 13, "Top Python lines, as shares of the CPU time: 30% step (run.py:1)."),
         ("y = x @ x; comm.Barrier()", 1, "Top Python lines, as shares of the CPU time: 70% step (run.py:2); 30%"),
-        ("solver.solve()", 13, "Top Python lines, with the time in MPI under them, as shares of the CPU time: 70%"),
+        ("solver.solve()", 13, "Top Python lines (time in MPI included), as shares of the CPU time: 70%"),
     ],
 )
 def test_a_python_line_that_only_waits_in_mpi_is_not_listed_as_hot(tmp_path, line, mpi_seconds, said):
     assert next(function_lines(summarise([python_job(tmp_path, line, mpi_seconds)], []))).startswith(said)
+
+
+def test_python_lines_that_miss_the_end_of_the_run_say_so():
+    names, times = [Function("step", "/w/run.py")], FunctionTimes()
+    stack = Stack(1, 1, Activity.COMPUTING, 0.1, (0,), (1,), 0)
+    times.add(StackSamples(0, [], None, names, [stack] * 80, [stack]), {1: 0})
+    assert python_caveats(Names(times.profile(), 0, 0).functions({})) == ""
+    times.add(StackSamples(0, [], None, names, [stack] * 20), {1: 0})
+    assert python_caveats(Names(joined([times.profile()]), 0, 0).functions({})) == " (first 80% of the run)"
 
 
 def test_a_place_is_not_named_for_a_call_that_only_mpi4py_made(tmp_path):

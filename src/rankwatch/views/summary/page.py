@@ -13,7 +13,7 @@ from rankwatch.records.job_list import END_OF_TIME
 from rankwatch.records.job_summary import JobEnding, JobSummary, NamedRegion, Use
 from rankwatch.records.times import FULL, UNSEEN
 from rankwatch.summary.advice import gain_words
-from rankwatch.summary.functions import call_words, function_words
+from rankwatch.summary.functions import call_words, function_words, python_caveats
 from rankwatch.summary.verdict import percent_by_name, percents
 from rankwatch.views import picture
 from rankwatch.views.heat_map import HeatMap, Span, heat_map
@@ -48,6 +48,7 @@ def _template() -> Template:
     return load_template(
         "views/summary/page.html.j2", core_time=core_time, size=byte_size, function_words=function_words,
         call_words=call_words, gain_words=gain_words, growing_words=growing_words, kind_words=kind_words,
+        python_caveats=python_caveats,
     )  # fmt: skip
 
 

@@ -36,14 +36,11 @@ def resources_line(summary: JobSummary) -> str | None:
     threads = counted(cores.threads_a_rank or cores.threads, "thread") + " a rank" * bool(cores.threads_a_rank)
     words = f"It kept {cores.used:.1f} of {counted(cores.held, 'core')} running ({binding}; {threads})."
     if memory := summary.memory:
-        node, rank = (
-            memory.nodes[0],
-            f" on rank {memory.peak_rank}" * (memory.peak_rank is not None and summary.ranks > 1),
-        )
-        limit = f"of {byte_size(node.limit_bytes)}{' allowed' * node.limited}"
-        words += (
-            f" Peak memory: {byte_size(memory.peak_bytes)}{rank}; {byte_size(node.peak_bytes)} {limit} on {node.host}."
-        )
+        node = memory.nodes[0]
+        limit = f"{byte_size(node.limit_bytes)}{' allowed' * node.limited}"
+        words += f" Peak memory: {byte_size(node.peak_bytes)} of {limit} on {node.host}"
+        several = memory.peak_rank is not None and summary.ranks > 1
+        words += f"; rank {memory.peak_rank} had the most, {byte_size(memory.peak_bytes)}." if several else "."
     return printable(words)
 
 
@@ -54,9 +51,10 @@ def detail_lines(summary: JobSummary) -> Iterator[str]:
         yield printable(f"not watched: {note}{reach}")
     unseen = [part for part in summary.parts if part.name == "unseen" and part.detail and part.share >= 0.05]
     for loss in [*large_losses(summary), *unseen]:
-        yield printable(
-            f"{loss.what[0].upper()}{loss.what[1:]}: {core_time(loss.core_seconds)}. {loss.detail or ''}".rstrip()
-        )
+        # A launcher takes its time over ending a job that has broken.
+        if loss.core_seconds >= 0.1 and not (summary.has_broken and loss.name in ("idle", "startup")):
+            what = loss.what[0].upper() + loss.what[1:]
+            yield printable(f"{what}: {core_time(loss.core_seconds)}. {loss.detail or ''}".rstrip())
     advised = " ".join(advice.evidence for advice in summary.advice)
     yield from (printable(words) for words in map(growing_words, summary.growing) if words not in advised)
     yield from map(printable, function_lines(summary))

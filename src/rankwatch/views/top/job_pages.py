@@ -9,7 +9,7 @@ from rankwatch.records.alert import Alert, AlertState
 from rankwatch.records.functions import TopFunction
 from rankwatch.records.job_summary import JobSummary
 from rankwatch.records.times import MAX_ROWS
-from rankwatch.summary.functions import call_words, function_words
+from rankwatch.summary.functions import call_words, function_words, python_caveats
 from rankwatch.summary.symbols import explained
 from rankwatch.summary.verdict import percent_by_name
 from rankwatch.views.summary.text import detail_lines, opening_lines
@@ -64,7 +64,7 @@ def functions(summary: JobSummary, canvas: Canvas) -> list[Text]:
     if not (sampled := summary.functions):
         return canvas.wrapped(_no_functions(summary))
     sections = {
-        "Python lines": list(map(_function_line, sampled.python)),
+        f"Python lines{python_caveats(sampled)}": list(map(_function_line, sampled.python)),
         "Functions": list(map(_function_line, sampled.top)),
         "Calls into libraries": [f"{call.share:4.0%} {call_words(call)}" for call in sampled.calls],
         "Ranks that differ": [f"  {one.words}" for one in sampled.differences],
