@@ -2,16 +2,13 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any, TypeVar, cast
 
-import numpy as np
 from numba import config, njit
 
 from rankwatch.kernel_cache import KernelCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Rule = TypeVar("_Rule")
 _caches: list[KernelCache] = []
 
 # Code for the architecture's first CPU runs on every node, so one compilation serves a whole cluster. numba fixes its
@@ -43,12 +40,6 @@ def kernel(allocates: bool = False, entry: bool = False, **options: Any) -> Call
         return cast(_Function, dispatcher)
 
     return compiled
-
-
-def for_kernels(rule: _Rule) -> _Rule:
-    """A dataclass of numbers as a NumPy record, whose fields kernels and Python alike read as attributes."""
-    values = asdict(cast(Any, rule))
-    return cast(_Rule, np.rec.array([tuple(values.values())], [(name, "f8") for name in values])[0])
 
 
 def kernel_count() -> int:

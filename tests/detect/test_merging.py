@@ -1,12 +1,15 @@
 """Which findings belong in one alert."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from rankwatch.detect.alerting.alerts import JobAlerts
 from rankwatch.detect.alerting.merging import Fault
 from rankwatch.records.alert import Cause, Kind
 from rankwatch.records.finding import Finding, Victim
+from rankwatch.records.settings import DetectionSettings
 from rigs.scenes import suspect
 
 
@@ -47,3 +50,14 @@ def test_a_reported_fault_keeps_its_culprit_when_later_scans_show_none():
     (fault := fault_of(HOG)).renew({HOG.key: replace(HOG, cause=None, culprit=None, lost_seconds=2)})
     fault.absorb()
     assert (fault.cause, fault.lead.culprit, fault.lost_seconds) == ("external", HOG.culprit, 2)
+
+
+@pytest.mark.parametrize(("cpu", "culprit", "ranks"), [(0, 900, [0, 1]), (1, 900, [0]), (0, 800, [0])])
+def test_a_rank_that_lost_little_is_named_if_the_same_culprit_took_the_same_core(cpu, culprit, ranks):
+    job = SimpleNamespace(
+        uid=1, size=2, held_cores=1, run="run", job_id="1", step=None, account=None, faults=0, lost_seconds=0
+    )
+    alerts = JobAlerts(job, DetectionSettings(host="node"), lambda _: ("cpu", 1.0))
+    little = replace(finding(Kind.TAKEN, 1, 0, Cause.EXTERNAL, culprit), cpu=cpu, tentative=True)
+    list(alerts.advance([replace(HOG, cpu=0), little], 0))
+    assert [alert.ranks for alert in alerts.advance([], 0)] == [ranks]

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankwatch.observe.abnormality import SCORE, score_events
+from rankwatch.observe.constants import MIN_EVENTS
 from rankwatch.observe.histograms import BUCKETS, bucket_of
-from rankwatch.observe.state.baseline import HISTORY, MIN_EVENTS, OBSERVABLES, POOLED
+from rankwatch.observe.state.baseline import HISTORY, OBSERVABLES, POOLED
 from rankwatch.observe.windows import EVENT_LOSS, RING, WINDOWS, spread
 from rankwatch.records.wire import EVENT, READING
 from rigs.scenes import Scene, reading

@@ -19,10 +19,8 @@ from rankwatch.detect.labels import (
     UNSEEN_NEIGHBOUR,
 )
 from rankwatch.kernels import kernel
+from rankwatch.observe.constants import LEAST_ABNORMALITY, UNITS_POWER
 from rankwatch.observe.observables import BUSY_SIBLING, COMPUTED, REGION_TIME, SECONDS
-
-LEAST_ABNORMALITY = 1.5  # in some observable; what is seen over a fifth of the time is normal, and is not classified
-RARE = 3.0  # an abnormality; once in twenty
 
 
 @kernel()
@@ -52,8 +50,8 @@ def slowdown_of(observation: Any, label: int) -> tuple[float, bool]:
         return 1.0, False
     if ALONE_OF[label] != NONE and observation["abnormality"][ALONE_OF[label]] >= LEAST_ABNORMALITY:
         alone = 1.0 + values[ALONE_OF[label]]
-        if label == SHARED_CORE:  # few codes fill the units as the probe does
-            alone = math.sqrt(alone)
+        if label == SHARED_CORE:
+            alone **= UNITS_POWER
     explained, regions = (1.0 + values[SIGN_OF[label]]) ** POWER_OF[label], 1.0 + values[REGION_TIME]
     # Where instructions are counted, the regions' figure leaves out the change of work that makes a rank late.
     shown = explained if label == LATE else min(regions, explained)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rankwatch.observe import observables as by
+from rankwatch.observe.constants import GAP_POWER, MEMORY_POWER
 from rankwatch.records.alert import Reason
 
 CORE, DISK, SPEED, HOST = range(4)
@@ -34,13 +35,11 @@ LABELS = (
     Label("taken", CORE, by.RUN_QUEUE_DELAY),
     Label("disk", DISK, by.BLOCKED_TIME),
     Label("late", SPEED, by.LATENESS, Reason.UNKNOWN),  # slower than its peers, and nothing in its core shows why
-    # Probes meet only a few of the slices, so their figure is rough.
-    Label("interrupts", SPEED, by.GAP_TIME, Reason.INTERRUPTS, power=1.5, alone=by.GAP_TIME, probed=True),
+    Label("interrupts", SPEED, by.GAP_TIME, Reason.INTERRUPTS, power=GAP_POWER, alone=by.GAP_TIME, probed=True),
     Label("paging", SPEED, by.PAGE_FAULT_RATE, Reason.PAGING),
     Label("clock", SPEED, by.CLOCK_PROBE, Reason.CLOCK, "clock_ratio", alone=by.CLOCK_AGAINST_OTHERS, recurring=True),
     Label("shared_core", SPEED, by.UNITS_PROBE, Reason.SHARED_CORE, "units_ratio", alone=by.UNITS_AGAINST_OTHERS),
-    # Lines that are driven out of a cache cost far more than the probe's do.
-    Label("memory", SPEED, by.MEMORY_PROBE, Reason.MEMORY, "memory_ratio", power=3, recurring=True),
+    Label("memory", SPEED, by.MEMORY_PROBE, Reason.MEMORY, "memory_ratio", power=MEMORY_POWER, recurring=True),
     Label("stores", SPEED, by.STORES_PROBE, Reason.UNKNOWN, "stores_ratio", recurring=True),
     # A slow clock, or more time in the kernel, whose cycles are not counted.
     Label("cycles", SPEED, by.CYCLE_TIME, Reason.UNKNOWN, "cycle_ratio", recurring=True),

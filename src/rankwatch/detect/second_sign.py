@@ -8,10 +8,17 @@ slowdown of unknown cause never pages.
 
 import re
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 
 from rankwatch.observe.circumstances import has_busy_sibling, has_normal_clock
+from rankwatch.observe.constants import (
+    CORRECTED_ERRORS_A_SECOND,
+    DISK_BYTES_A_SECOND,
+    LEAST_SHARE,
+    STUCK_CLOCK,
+    SWAP_INS_A_SECOND,
+)
 from rankwatch.records.alert import Cause, Reason
 from rankwatch.records.finding import Finding
 from rankwatch.records.inputs import CoreState, Hardware
@@ -33,20 +40,6 @@ class Sign(Enum):
     def verdict(self) -> str:
         return f"The node is blamed because {self.value}."
 
-
-@dataclass(frozen=True, slots=True)
-class SignRule:
-    """Clocks are shares of the rated one, or of a lower one that was asked for. Other shares are of the time."""
-
-    stuck_clock: float = 0.45  # wide vectors lower it to about a half on some processors
-    time_share: float = 0.05  # of steal time, interrupt time or memory pressure
-    corrected_errors_a_second: float = 10.0  # a few are common, and cost nothing
-    swap_ins_a_second: float = 100.0  # pages
-    disk_bytes_a_second: float = 1e6
-    lasting_share: float = 0.25  # of the readings during a slowdown; one brief throttling explains no long one
-
-
-RULE = SignRule()
 
 _FITTING: dict[str, tuple[Sign, ...]] = {
     Reason.CLOCK: (Sign.THROTTLING, Sign.STUCK_CLOCK, Sign.FASTER_NODES),
@@ -91,13 +84,13 @@ def signs_in(hardware: Hardware, core: CoreState) -> set[Sign]:
     clock, main = core.frequency_share, core.main_interrupt or ""
     shown = {
         Sign.THROTTLING: bool(core.throttles) and not has_normal_clock(core),
-        Sign.STUCK_CLOCK: clock is not None and clock < RULE.stuck_clock and core.cpu in hardware.busy_cpus,
+        Sign.STUCK_CLOCK: clock is not None and clock < STUCK_CLOCK and core.cpu in hardware.busy_cpus,
         Sign.BUSY_SIBLING: has_busy_sibling(core),
-        Sign.STEAL_TIME: (core.steal_share or 0) >= RULE.time_share,
-        Sign.INTERRUPT_TIME: (core.interrupt_share or 0) >= RULE.time_share and not main.startswith(_BETWEEN_CORES),
-        Sign.DISK_TRAFFIC: bool(_DISKS.match(main)) and (hardware.disk_bytes_a_second or 0) >= RULE.disk_bytes_a_second,
-        Sign.MEMORY_ERRORS: (hardware.corrected_errors or 0) >= RULE.corrected_errors_a_second * seconds,
-        Sign.MEMORY_PRESSURE: (hardware.memory_pressure_share or 0) >= RULE.time_share,
-        Sign.SWAPPING: (hardware.swap_ins_a_second or 0) >= RULE.swap_ins_a_second,
+        Sign.STEAL_TIME: (core.steal_share or 0) >= LEAST_SHARE,
+        Sign.INTERRUPT_TIME: (core.interrupt_share or 0) >= LEAST_SHARE and not main.startswith(_BETWEEN_CORES),
+        Sign.DISK_TRAFFIC: bool(_DISKS.match(main)) and (hardware.disk_bytes_a_second or 0) >= DISK_BYTES_A_SECOND,
+        Sign.MEMORY_ERRORS: (hardware.corrected_errors or 0) >= CORRECTED_ERRORS_A_SECOND * seconds,
+        Sign.MEMORY_PRESSURE: (hardware.memory_pressure_share or 0) >= LEAST_SHARE,
+        Sign.SWAPPING: (hardware.swap_ins_a_second or 0) >= SWAP_INS_A_SECOND,
     }
     return {sign for sign, is_shown in shown.items() if is_shown}

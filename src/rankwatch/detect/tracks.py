@@ -10,17 +10,26 @@ Three things go beyond the paper's rule:
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rankwatch.detect.classify import RARE, classify, lost_seconds, slowdown_of
+from rankwatch.detect.classify import classify, lost_seconds, slowdown_of
 from rankwatch.detect.clustering import INTERVAL, NONE, OPEN, add_label, clear, close, expire
 from rankwatch.detect.labels import COUNT, LATE, NORMAL, PROBED, RECURRING, SPEED, TRACK_OF, TRACKS
-from rankwatch.kernels import for_kernels, kernel
+from rankwatch.kernels import kernel
 from rankwatch.observe import observables
+from rankwatch.observe.constants import (
+    LONGEST_STEP_SECONDS,
+    MEMORY_SECONDS,
+    NORMAL_WEIGHT,
+    NOTABLE_SHARE,
+    RARE,
+    RECENT_SECONDS,
+    SUBSTANTIAL_SHARE,
+    SURE_ODDS,
+)
 from rankwatch.observe.observables import (
     AMOUNTS,
     DISCARD,
@@ -35,21 +44,6 @@ from rankwatch.observe.observables import (
 from rankwatch.observe.progress import due_by
 from rankwatch.observe.speed import EXTENDED_SPIN_SECONDS
 from rankwatch.records.model import Trees
-
-
-@dataclass(frozen=True, slots=True)
-class TrackRule:
-    gap_price_share: float = 0.1  # of a gap, which the labels after it must have lost
-    sure_odds: float = 7.0  # from which the classifier's opinion counts in full
-    normal_weight: float = 2.0  # against a faulty second, so that a fault fills two thirds of its time
-    longest_step_seconds: float = 0.5  # that one observation counts for, so that one or two long steps are not enough
-    vote_memory_seconds: float = 3.0  # so that a new cause can take over from one that has lasted
-    explained_share: float = 0.25  # of the votes, from which a reason is given; a probe misses some of what it is for
-    recurring_share: float = 0.25  # of the evidence of a core's recent faults, which the next one of that kind needs
-    recurring_memory_seconds: float = 180.0
-
-
-RULE = for_kernels(TrackRule())
 
 LIMITS = np.dtype([("max_gap_seconds", "f8"), ("least_share", "f8"), ("min_lost_seconds", "f8")])
 """Of a track: its τ, the share of an observation that a label must cost, and what an interval must cost."""
@@ -84,7 +78,6 @@ def cluster(
     forest: Trees,
     thresholds: NDArray[np.float64],
     limits: NDArray[Any],
-    rule: TrackRule,
     now: float,
     verdicts: NDArray[Any],
     ended: NDArray[Any],
@@ -100,7 +93,7 @@ def cluster(
         for number in range(TRACKS):
             track = tracks[observation["slot"], number]
             if observation["of_speed"] == (number >= SPEED):
-                _advance(track, number, observation, chances, thresholds, limits[number], rule, verdict)
+                _advance(track, number, observation, chances, thresholds, limits[number], verdict)
                 count += _take_ended(track, ended, count)
             if track["interval"]["state"] == OPEN:
                 evident = track["most_evidence"] >= thresholds[track["label"]]
@@ -126,24 +119,23 @@ def _advance(
     chances: NDArray[np.float64],
     thresholds: NDArray[np.float64],
     limits: Any,
-    rule: TrackRule,
     verdict: Any,
 ) -> None:
     interval, seconds, faulty, label = track["interval"], observation["amounts"][SECONDS], 0.0, 0
-    track["recurred"] *= max(1 - seconds / rule.recurring_memory_seconds, 0.0)
+    track["recurred"] *= max(1 - seconds / MEMORY_SECONDS, 0.0)
     for other in range(COUNT):
         if TRACK_OF[other] == number:
             label = other if not faulty or chances[other] > chances[label] else label
             faulty += chances[other]
     if faulty <= 0.5 and interval["state"] == NONE:
         return
-    sureness = min(max(math.log((faulty + 1e-9) / (1 + 1e-6 - faulty)) / math.log(rule.sure_odds), -1.0), 1.0)
+    sureness = min(max(math.log((faulty + 1e-9) / (1 + 1e-6 - faulty)) / math.log(SURE_ODDS), -1.0), 1.0)
     slowdown, shown = slowdown_of(observation, label)
-    weight = min(seconds, rule.longest_step_seconds)
+    weight = min(seconds, LONGEST_STEP_SECONDS)
     lost = lost_seconds(observation, label, slowdown) if faulty > 0.5 else 0.0
     if not lost >= limits["least_share"] * seconds:
-        track["evidence"] += weight * min(sureness, 0.0) * rule.normal_weight
-        _pass_gap(track, seconds, limits, rule)
+        track["evidence"] += weight * min(sureness, 0.0) * NORMAL_WEIGHT
+        _pass_gap(track, seconds, limits)
         return
     if shown:
         verdict["slowdown"], verdict["slow_core"] = slowdown, label != LATE
@@ -153,7 +145,7 @@ def _advance(
     if stale and not shown:
         track["unpaid"] += lost
         _add(track, observation)
-        _pass_gap(track, seconds, limits, rule)
+        _pass_gap(track, seconds, limits)
         return
     if interval["state"] == NONE:
         _begin(track, observation)
@@ -166,24 +158,24 @@ def _advance(
     # A mild slowdown loses too little to pay for its own time as well as for the gap.
     owed = track["gap"] if observation["of_speed"] or not track["gap"] else observation["end"] - interval["end"]
     # Only an extended probe can speak for or against a label that it measures.
-    if _vote(track, number, chances, seconds * (probed or not (stale or PROBED[track["label"]])), rule):
+    if _vote(track, number, chances, seconds * (probed or not (stale or PROBED[track["label"]]))):
         close(interval)
-    elif track["unpaid"] > rule.gap_price_share * owed:
+    elif track["unpaid"] > NOTABLE_SHARE * owed:
         add_label(interval, observation["start"], observation["end"], track["unpaid"])
         track["gap"] = track["unpaid"] = 0.0
         track["most_evidence"] = max(track["most_evidence"], track["evidence"])
-        recurred = rule.recurring_share * track["recurred"] * RECURRING[track["label"]]
+        recurred = SUBSTANTIAL_SHARE * track["recurred"] * RECURRING[track["label"]]
         interval["confirmed"] |= track["evidence"] >= max(thresholds[track["label"]], recurred)
 
 
 @kernel()
-def _pass_gap(track: Any, seconds: float, limits: Any, rule: TrackRule) -> None:
+def _pass_gap(track: Any, seconds: float, limits: Any) -> None:
     interval = track["interval"]
     if interval["state"] == OPEN:
-        track["gap"] += seconds / 2 if PROBED[track["label"]] else seconds  # which doubles its τ
+        track["gap"] += seconds
         track["gaps"] += seconds
         small = interval["lost"] < limits["min_lost_seconds"]
-        sparse = small and interval["lost"] + track["unpaid"] < rule.gap_price_share * track["gaps"]
+        sparse = small and interval["lost"] + track["unpaid"] < NOTABLE_SHARE * track["gaps"]
         if sparse or (track["evidence"] <= 0 and not interval["confirmed"]):
             clear(interval)
         else:
@@ -191,16 +183,16 @@ def _pass_gap(track: Any, seconds: float, limits: Any, rule: TrackRule) -> None:
 
 
 @kernel()
-def _vote(track: Any, number: int, chances: NDArray[np.float64], seconds: float, rule: TrackRule) -> bool:
+def _vote(track: Any, number: int, chances: NDArray[np.float64], seconds: float) -> bool:
     """Returns whether a lasting fault has given way to another: the job's own lateness to a slow core, or back."""
     votes, total, best = track["votes"], 0.0, LATE
     for label in range(COUNT):
         if TRACK_OF[label] == number:
-            votes[label] = votes[label] * math.exp(-seconds / rule.vote_memory_seconds) + seconds * chances[label]
+            votes[label] = votes[label] * math.exp(-seconds / RECENT_SECONDS) + seconds * chances[label]
             total += votes[label]
             best = label if label != LATE and (best == LATE or votes[label] > votes[best]) else best
-    best = LATE if number == SPEED and votes[best] <= rule.explained_share * total else best
-    lasting = track["interval"]["confirmed"] and track["amounts"][SECONDS] > 2 * rule.vote_memory_seconds
+    best = LATE if number == SPEED and votes[best] <= SUBSTANTIAL_SHARE * total else best
+    lasting = track["interval"]["confirmed"] and track["amounts"][SECONDS] > RECENT_SECONDS
     if lasting and (best == LATE) != (track["label"] == LATE):
         return True
     track["label"] = best

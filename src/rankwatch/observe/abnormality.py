@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
+from rankwatch.observe.constants import MIN_EVENTS, TIME_SLICE_SECONDS
 from rankwatch.observe.histograms import bucket_of
 from rankwatch.observe.state.baseline import (
     DURATION,
-    MIN_EVENTS,
     OBSERVABLES,
     POOLED,
 )
@@ -19,8 +19,6 @@ SCORE = np.dtype([("abnormality", "f4"), ("lost_seconds", "f4")])
 """Abnormality is 0 until a context has a history. Only a victim has lost time."""
 
 MISSING = -1
-
-_TIME_SLICE_SECONDS = 0.006
 
 
 @kernel()
@@ -61,7 +59,7 @@ def preempted_seconds(reading: Any) -> float:
     forced, chosen = int(reading["involuntary_switches"]), int(reading["voluntary_switches"])
     if forced <= chosen:
         return 0.0
-    return off_cpu if chosen == 0 else min(off_cpu, (forced - chosen) * _TIME_SLICE_SECONDS)
+    return off_cpu if chosen == 0 else min(off_cpu, (forced - chosen) * TIME_SLICE_SECONDS)
 
 
 @kernel(forceinline=True)

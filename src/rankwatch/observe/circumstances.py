@@ -1,11 +1,8 @@
 """What the node shows around a thread's core. It decides which of the thread's observables are evidence."""
 
+from rankwatch.observe.constants import LEAST_SHARE, SUBSTANTIAL_SHARE, VECTOR_CLOCK
 from rankwatch.observe.observables import BUSY_SIBLING, NORMAL_CLOCK, OUTSIDE_LOAD, OWN_SIBLING
 from rankwatch.records.inputs import CoreState, Hardware
-
-_BUSY_SHARE = 0.3  # of a sibling thread's time; less costs the core's other thread little
-_RATED_CLOCK = 0.97  # of the rated clock, or of a lower one that was asked for; the readings are no finer
-_VECTOR_CLOCK = 0.8  # likewise; wide vectors commonly lower it this far
 
 
 def circumstances_of(hardware: Hardware, core: CoreState, jobs_cpus: set[int]) -> int:
@@ -16,9 +13,9 @@ def circumstances_of(hardware: Hardware, core: CoreState, jobs_cpus: set[int]) -
 
 
 def has_busy_sibling(core: CoreState) -> bool:
-    return (core.sibling_busy_share or 0) >= _BUSY_SHARE
+    return (core.sibling_busy_share or 0) >= SUBSTANTIAL_SHARE
 
 
 def has_normal_clock(core: CoreState) -> bool:
     """Then a clock that has fallen is not worth even a note."""
-    return (core.frequency_share or 0) >= (_RATED_CLOCK if core.throttles else _VECTOR_CLOCK)
+    return (core.frequency_share or 0) >= (1 - LEAST_SHARE if core.throttles else VECTOR_CLOCK)

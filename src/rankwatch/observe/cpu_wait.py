@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
+from rankwatch.observe.constants import FEW_READINGS, NOTABLE_SHARE
 from rankwatch.records.inputs import BLOCKED, STARVED
 
 CPU_WAIT = np.dtype(
@@ -29,8 +30,6 @@ CPU_WAIT = np.dtype(
 )
 
 _MAX_INTERVAL_NS = 2_000_000_000  # after a longer pause of the daemon, a difference says nothing about when
-NOTABLE_SHARE = 0.1  # of its time; for a thread that lost less, nothing asks why
-_BLOCKED_SAMPLES = 5
 
 
 @kernel()
@@ -55,7 +54,7 @@ def measure_waits(
 
 @kernel()
 def _take(sample: Any, wait: Any, now_ns: int) -> None:
-    wait["blocked_share"] += ((1.0 if sample["flags"] & BLOCKED else 0.0) - wait["blocked_share"]) / _BLOCKED_SAMPLES
+    wait["blocked_share"] += ((1.0 if sample["flags"] & BLOCKED else 0.0) - wait["blocked_share"]) / FEW_READINGS
     if 0 < now_ns - wait["sampled_until_ns"] <= _MAX_INTERVAL_NS:
         start, end = wait["sampled_until_ns"] * 1e-9, now_ns * 1e-9
         ran = (sample["run_ns"] - wait["run_ns"]) * 1e-9

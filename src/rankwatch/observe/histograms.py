@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
+from rankwatch.observe.constants import TAIL_WIDTH_BUCKETS
 
 BUCKETS = 64  # from 2**-26 to 2**6
-
-_TAIL_WIDTH_BUCKETS = 2.0
 
 
 @kernel(forceinline=True)
@@ -42,6 +41,6 @@ def fill_surprise(weights: NDArray[np.float32], surprise: NDArray[np.float32], u
             bucket = count if step > 0 else buckets - 1 - count
             if weights[bucket] > 0:
                 edge, edge_surprise = bucket, surprise[bucket]
-            distance = (bucket - edge) / _TAIL_WIDTH_BUCKETS
+            distance = (bucket - edge) / TAIL_WIDTH_BUCKETS
             if not weights[bucket]:
                 surprise[bucket] = min(surprise[bucket], edge_surprise + 0.5 * distance * distance)

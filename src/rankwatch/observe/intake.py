@@ -308,9 +308,9 @@ def _learn(
         slot, verdict = observations[index]["slot"], verdicts[index]
         learn_observation(observations[index], histories[slot], verdict["learning"])
         if observations[index]["of_speed"]:
-            learn_speed(speeds[slot], timings[slot], verdict["slowdown"] == 1, verdict["slow_core"])
+            learn_speed(speeds[slot], verdict["slow_core"])
             learn_regions(timings[slot], regions[slot], verdict["slowdown"], verdict["late"])
     for slot in range(len(timings) if compared else 0):
         if timings[slot]["span"]:  # it was disturbed, and so has no observation
-            learn_speed(speeds[slot], timings[slot], False, False)
+            learn_speed(speeds[slot], False)
             learn_regions(timings[slot], regions[slot], 1.0, timings[slot]["late"] > 0)

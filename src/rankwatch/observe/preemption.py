@@ -5,6 +5,7 @@ that waits for a victim has abnormally long events too, but it spins or sleeps b
 that rank's own readings, so it is the same whether or not the victim is on this node.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
 from rankwatch.observe.abnormality import MISSING, buckets_of, is_known, preempted_seconds
+from rankwatch.observe.constants import COMPARISON_SECONDS, FEW_READINGS, LEAST_ABNORMALITY, LEAST_SHARE, MIN_EVENTS
 from rankwatch.observe.histograms import BUCKETS, bucket_of
 from rankwatch.observe.state.baseline import (
     DURATION,
-    MIN_EVENTS,
     OBSERVABLES,
     POOLED,
     PREEMPTED_SHARE,
@@ -23,10 +24,7 @@ from rankwatch.observe.state.baseline import (
 )
 from rankwatch.observe.windows import ABNORMALITY, EVENT_LOSS, spread
 
-_MIN_VICTIM_SHARE = 0.05
-_MIN_HISTORY_SECONDS = 0.5
-_USUAL_TIME_SHARE = 0.3
-_COARSE_SECONDS = 0.1
+_COARSE_SECONDS = 0.1  # two samples of /proc
 
 
 @kernel()
@@ -60,9 +58,9 @@ def classify_events(
             history, end, peak = rows[row_of[context]], end + seconds, max(peak, scores[index]["abnormality"])
             span, preempted = float(reading["span_seconds"]), preempted_seconds(reading)
             buckets = buckets_of(events[index], reading)
-            settled = is_known(history, row_of[context]) and history["seconds"] >= _MIN_HISTORY_SECONDS
+            settled = is_known(history, row_of[context]) and history["seconds"] >= FEW_READINGS * COMPARISON_SECONDS
             judge = history if settled else rows[POOLED]
-            if warm and preempted > _MIN_VICTIM_SHARE * span and _is_rare(judge, buckets[PREEMPTED_SHARE]):
+            if warm and preempted > LEAST_SHARE * span and _is_rare(judge, buckets[PREEMPTED_SHARE]):
                 scores[index]["lost_seconds"] = preempted
                 _vote(windows, contexts[context], preempted)
                 # Samples, where there are any, tell better than a long event does when it was hit.
@@ -92,7 +90,7 @@ def _is_rare(history: Any, share_bucket: int) -> bool:
         total += weight
         if bucket >= share_bucket - 2:
             as_bad += weight
-    return as_bad <= _USUAL_TIME_SHARE * total
+    return as_bad <= math.exp(-LEAST_ABNORMALITY) * total
 
 
 @kernel()

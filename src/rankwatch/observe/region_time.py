@@ -9,9 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
+from rankwatch.observe.constants import (
+    COMPARISON_SECONDS,
+    FEW_READINGS,
+    LASTING_SECONDS,
+    LEAST_SHARE,
+    RECENT_SECONDS,
+    SUBSTANTIAL_SHARE,
+)
 from rankwatch.records.wire import COMPUTE, CONTEXT
 
-COMPARISON_NS = 200_000_000
+COMPARISON_NS = round(COMPARISON_SECONDS * 1e9)
 REGIONS = 176
 SECONDS, INSTRUCTIONS, CYCLES = range(3)
 
@@ -49,11 +57,7 @@ TIMING = np.dtype(
     align=True,
 )
 
-KNOWN_AFTER = 3  # comparisons
-FADING = 0.96  # for each comparison, so that the history is about five seconds long
-_LONE_SECONDS = 10.0  # after which a late rank with no peer here is taken to have changed its work
-_MIN_KNOWN_SHARE = 0.05  # of the time
-_OWN_READING_SHARE = 0.8  # of a reading's span that one event must fill, for the counts to be that event's
+FADING = 1 - COMPARISON_SECONDS / RECENT_SECONDS  # at each comparison
 
 
 @kernel(allocates=True)
@@ -99,7 +103,7 @@ def note_counts(
         event, counters = events[reading["event"]], reading["counters"]
         region = regions[_row(contexts[event["context"]], row_of[event["context"]])]
         seconds = reading["span_seconds"] - reading["off_cpu_seconds"]
-        own = event["seconds"] >= _OWN_READING_SHARE * reading["span_seconds"]
+        own = event["seconds"] >= (1 - SUBSTANTIAL_SHARE) * reading["span_seconds"]  # the counts are this event's
         sound = 0 < counters[instructions_at] < 1e12 * seconds and 0 < counters[cycles_at] < 1e12 * seconds
         if own and sound and region["context"]["id"] == contexts[event["context"]]["id"]:
             region["new_counted"][SECONDS] += seconds
@@ -134,7 +138,7 @@ def compare_regions(timings: NDArray[Any], regions: NDArray[Any], progress: NDAr
         took = usual = unknown = counted = by_instructions = by_cycles = 0.0
         for row in range(timing["regions"] if timing["span"] else 0):
             region = regions[slot, row]
-            if region["seen"] >= KNOWN_AFTER and region["new_count"]:
+            if region["seen"] >= FEW_READINGS and region["new_count"]:
                 took += region["new_seconds"]
                 usual += region["new_count"] * region["seconds"] / region["count"]
                 new, past = region["new_counted"], region["counted"]
@@ -144,14 +148,15 @@ def compare_regions(timings: NDArray[Any], regions: NDArray[Any], progress: NDAr
                     by_cycles += new[CYCLES] * past[SECONDS] / past[CYCLES]
             else:
                 unknown += region["new_seconds"]
-        comparable = usual > 0 and took > unknown and took >= _MIN_KNOWN_SHARE * timing["span"]
+        comparable = usual > 0 and took > unknown and took >= LEAST_SHARE * timing["span"]
         timing["took"], timing["usual"] = took if comparable else 0.0, usual
         has_counts = comparable and counted > took / 2
         timing["instruction_ratio"] = counted / by_instructions if has_counts else 0.0
         timing["cycle_ratio"] = counted / by_cycles if has_counts else 0.0
         if comparable:
             timing["comparisons"] += 1
-            timing["ratio"], timing["ratio_until"] = took / usual, now + 0.5 + 2 * progress[slot]["step_seconds"]
+            timing["ratio"] = took / usual
+            timing["ratio_until"] = now + FEW_READINGS * max(COMPARISON_SECONDS, progress[slot]["step_seconds"])
         elif now > timing["ratio_until"]:
             timing["ratio"] = 0.0
 
@@ -160,14 +165,15 @@ def compare_regions(timings: NDArray[Any], regions: NDArray[Any], progress: NDAr
 def learn_regions(timing: Any, regions: NDArray[Any], slowdown: float, late: bool) -> None:
     """A slowdown is divided out, so that the history follows the job and yet never takes a fault for normal."""
     timing["late"] = timing["late"] + timing["span"] if late else 0.0
-    calm = slowdown == 1 or (timing["alone"] and timing["late"] > _LONE_SECONDS)
+    # A late rank with no peer here is at last taken to have changed its work.
+    calm = slowdown == 1 or (timing["alone"] and timing["late"] > LASTING_SECONDS)
     for row in range(timing["regions"]):
         region = regions[row]
         if calm:
             region["excess"] = 0.0
         if region["new_count"]:
             seconds = region["new_seconds"]
-            if region["seen"] >= KNOWN_AFTER and not calm:
+            if region["seen"] >= FEW_READINGS and not calm:
                 region["excess"] += seconds - region["new_count"] * region["seconds"] / region["count"]
                 seconds /= slowdown
             region["seconds"] = FADING * region["seconds"] + seconds

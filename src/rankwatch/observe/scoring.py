@@ -11,13 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
+from rankwatch.observe.constants import LEAST_SHARE, MEMORY_SECONDS, RECENT_SECONDS
 from rankwatch.observe.histograms import bucket_of, fill_surprise
 from rankwatch.observe.observables import COUNT, DISCARD, EXCUSED_BY, LEARN, NEEDS, OWN
 
 BUCKETS = 32
-_RESOLUTION = 0.05  # a change of under 5% costs too little to matter, so it shares the first bucket
-_CLEAN_RUNS_SECONDS = 5.0  # of the thread's own past, which weigh as much as the clean runs
-_MEMORY_SECONDS = 120.0  # at which a history is halved, so that it follows the job
 
 HISTORY = np.dtype(
     [
@@ -34,8 +32,8 @@ HISTORY = np.dtype(
 
 @kernel()
 def value_bucket(value: float) -> int:
-    """Squaring makes the buckets a quarter of an octave wide."""
-    return min(bucket_of(max(value, _RESOLUTION) ** 2) - bucket_of(_RESOLUTION**2), BUCKETS - 1)
+    """What is too little to matter shares the first. Squaring makes the buckets a quarter of an octave wide."""
+    return min(bucket_of(max(value, LEAST_SHARE) ** 2) - bucket_of(LEAST_SHARE**2), BUCKETS - 1)
 
 
 @kernel(allocates=True)
@@ -96,12 +94,12 @@ def learn_observation(observation: Any, history: Any, learning: int) -> None:
 
 @kernel(allocates=True)
 def _rebuild(history: Any, clean: NDArray[np.float32]) -> None:
-    fading, both = 0.5 if history["seconds"] >= _MEMORY_SECONDS else 1.0, np.empty(BUCKETS, np.float32)
+    fading, both = 0.5 if history["seconds"] >= MEMORY_SECONDS else 1.0, np.empty(BUCKETS, np.float32)
     history["seconds"] *= fading
     history["rebuild_at"] = history["seconds"] * 1.125 + 1
     for at in range(COUNT):
         for bucket in range(BUCKETS):
             history["weights"][at, bucket] *= fading
             own = history["weights"][at, bucket] if clean[at, 0] else 0.0
-            both[bucket] = own + _CLEAN_RUNS_SECONDS * clean[at, bucket]
+            both[bucket] = own + RECENT_SECONDS * clean[at, bucket]
         fill_surprise(both, history["surprise"][at], True)

@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
-from rankwatch.observe.region_time import FADING, KNOWN_AFTER
+from rankwatch.observe.constants import FEW_READINGS, GREAT_SLOWDOWN, QUIET_FAULTS_A_SECOND, UNITS_POWER
+from rankwatch.observe.region_time import FADING
 from rankwatch.records.wire import CLOCK, PIECES, STORES, UNITS
 
 FAULT_RATE = PIECES
 _MEASURES = PIECES + 1
 """The probes' pieces come first. UNITS and STORES are in units of CLOCK, so that a slower clock moves only that one."""
 
-EXTENDED_SPIN_SECONDS = 5e-4  # an ordinary probe spins far less, and an extended one for longer
-RESTING_COMPARISONS = 3  # between the extended probes of a known fault
+EXTENDED_SPIN_SECONDS = 5e-4  # the shim's ordinary probes spin far less, and one extended probe for longer
+REQUEST_SPIN_SECONDS = 0.005  # for which the shim spins in all, at one request for extended probes
 
 SPEED = np.dtype(
     [
@@ -34,17 +35,9 @@ SPEED = np.dtype(
         ("value", "f8", (_MEASURES,)),  # these two are logarithms
         ("usual", "f8", (_MEASURES,)),
         ("ratio", "f8", (_MEASURES,)),  # of the value to the usual one
-        ("units_moved", "f8"),  # these two fade, and give the slope of its regions' time against UNITS, in logarithms
-        ("both_moved", "f8"),
     ],
     align=True,
 )
-
-_CLIP = 3.0  # times a piece's quickest time in the batch; an interrupt in one probe must not move the mean
-_SMOOTHING_PROBES = 3.0  # a thread that calls MPI seldom has few probes in a comparison
-_QUIET_FAULTS_A_SECOND = 2000.0  # fewer cost nothing, so a rise from none to some is no news
-_RECENT_SPIN_SECONDS = 0.016  # slices that come every 8 ms are seldom missed by so much spinning
-_FIRST_SLOPE, _FIRST_SLOPE_WEIGHT = 0.4, 0.1  # few codes fill the units as the probe does
 
 
 @kernel()
@@ -60,8 +53,8 @@ def note_probes(probes: NDArray[Any], readings: NDArray[Any], speed: Any) -> Non
         quickest = math.inf
         for probe in probes:
             quickest = min(quickest, float(probe["pieces"][piece]))
-        for probe in probes:
-            speed["piece_sums"][piece] += min(float(probe["pieces"][piece]), _CLIP * quickest)
+        for probe in probes:  # an interrupt in one probe must not move the mean
+            speed["piece_sums"][piece] += min(float(probe["pieces"][piece]), GREAT_SLOWDOWN * quickest)
 
 
 @kernel()
@@ -75,13 +68,13 @@ def compare_speeds(speeds: NDArray[Any], timings: NDArray[Any]) -> None:
         for piece in range(PIECES):
             if sums[piece] > 0 and sums[CLOCK] > 0:
                 base = sums[CLOCK] if piece in (UNITS, STORES) else probes
-                _measure(speed, piece, math.log(sums[piece] / base), probes / (probes + _SMOOTHING_PROBES))
+                _measure(speed, piece, math.log(sums[piece] / base), probes / (probes + FEW_READINGS))
         if timing["took"]:  # new code, as at the start, touches new memory
-            _measure(speed, FAULT_RATE, math.log(_QUIET_FAULTS_A_SECOND + speed["page_faults"] / timing["span"]), 1.0)
+            _measure(speed, FAULT_RATE, math.log(QUIET_FAULTS_A_SECOND + speed["page_faults"] / timing["span"]), 1.0)
         extended = speed["spin"] >= EXTENDED_SPIN_SECONDS
         speed["rested"] = 0 if extended else speed["rested"] + 1
-        if extended or speed["rested"] > RESTING_COMPARISONS:
-            kept = max(1 - speed["spin"] / _RECENT_SPIN_SECONDS, 0.0) * extended
+        if extended or speed["rested"] > FEW_READINGS:
+            kept = max(1 - speed["spin"] / (FEW_READINGS * REQUEST_SPIN_SECONDS), 0.0) * extended
             speed["recent_spin"] = kept * speed["recent_spin"] + speed["spin"] * extended
             speed["recent_gap_seconds"] = kept * speed["recent_gap_seconds"] + speed["gap_seconds"] * extended
 
@@ -92,15 +85,11 @@ def _measure(speed: Any, at: int, value: float, weight: float) -> None:
         speed["value"][at] = speed["usual"][at] = value
     speed["value"][at] += weight * (value - speed["value"][at])
     speed["fresh"][at] = True
-    speed["ratio"][at] = math.exp(speed["value"][at] - speed["usual"][at]) if speed["seen"][at] >= KNOWN_AFTER else 1.0
+    speed["ratio"][at] = math.exp(speed["value"][at] - speed["usual"][at]) if speed["seen"][at] >= FEW_READINGS else 1.0
 
 
 @kernel()
-def learn_speed(speed: Any, timing: Any, calm: bool, slow_core: bool) -> None:
-    if speed["fresh"][UNITS] and timing["took"] and calm:
-        units, regions = math.log(speed["ratio"][UNITS]), min(max(math.log(timing["ratio"]), -0.5), 0.5)
-        speed["units_moved"] += units * units
-        speed["both_moved"] += units * regions
+def learn_speed(speed: Any, slow_core: bool) -> None:
     for at in range(_MEASURES):
         if speed["fresh"][at]:
             speed["seen"][at], speed["fresh"][at] = speed["seen"][at] + 1, False
@@ -128,5 +117,4 @@ def unexplained_ratio(speed: Any, timing: Any) -> float:
     """How much slower its regions are than the clock and the sibling thread usually make them."""
     if not speed["ratio"][CLOCK]:
         return float(timing["ratio"])
-    slope = (speed["both_moved"] + _FIRST_SLOPE * _FIRST_SLOPE_WEIGHT) / (speed["units_moved"] + _FIRST_SLOPE_WEIGHT)
-    return float(timing["ratio"] / speed["ratio"][CLOCK] / speed["ratio"][UNITS] ** min(max(slope, 0.0), 1.0))
+    return float(timing["ratio"] / speed["ratio"][CLOCK] / speed["ratio"][UNITS] ** UNITS_POWER)

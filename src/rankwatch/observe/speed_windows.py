@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
-from rankwatch.observe.cpu_wait import NOTABLE_SHARE
+from rankwatch.observe.constants import (
+    COMPARISON_SECONDS,
+    FEW_READINGS,
+    GREAT_SLOWDOWN,
+    NOTABLE_SHARE,
+    SUBSTANTIAL_SHARE,
+    WARM_UP_SECONDS,
+)
 from rankwatch.observe.observables import (
     CACHE_PROBE,
     CLOCK_AGAINST_OTHERS,
@@ -33,10 +40,6 @@ from rankwatch.observe.speed import FAULT_RATE, core_slowdown, gap_time, unexpla
 from rankwatch.observe.waiting_windows import clear_observation
 from rankwatch.records.wire import CACHE, CLOCK, MEMORY, STORES, UNITS
 
-_SHIFTED_WORK_RATIO = 0.75  # peers that have become this quick have handed work over
-_GREAT_RATIO = 3.0  # a rank's peers then hardly compute, and it may have computed too little to be compared before
-_STARTING_COMPARISONS = 5  # ranks differ while they set up
-_COMPUTING_SHARE = 0.25  # of its time; the clock of a core that mostly rests may well be low
 _RATIO, _CLOCK, _UNITS = range(3)
 
 
@@ -104,7 +107,7 @@ def _fill_in(observation: Any, timing: Any, speed: Any, others_clock: float, oth
         values[CLOCK_PROBE], values[UNITS_PROBE] = ratios[CLOCK] - 1, ratios[UNITS] - 1
         values[STORES_PROBE], values[MEMORY_PROBE] = ratios[STORES] - 1, ratios[MEMORY] - 1
         values[CACHE_PROBE] = ratios[CACHE] - 1
-        if timing["computed"] >= _COMPUTING_SHARE * timing["span"]:
+        if timing["computed"] >= SUBSTANTIAL_SHARE * timing["span"]:  # a core that mostly rests may well be slow
             values[CLOCK_AGAINST_OTHERS] = math.exp(speed["value"][CLOCK] - others_clock) - 1
             values[UNITS_AGAINST_OTHERS] = math.exp(speed["value"][UNITS] - others_units) - 1
 
@@ -112,13 +115,15 @@ def _fill_in(observation: Any, timing: Any, speed: Any, others_clock: float, oth
 @kernel()
 def _lateness(timing: Any, speed: Any, peers: float) -> float:
     """Its regions' ratio, less what its peers share and what its core explains. `peers` is NaN if they have none."""
-    unknown = math.isnan(peers) or timing["comparisons"] < _STARTING_COMPARISONS
-    if unknown and (timing["ratio"] < _GREAT_RATIO or speed["comparisons"] < 3 * _STARTING_COMPARISONS):
+    unknown = math.isnan(peers) or timing["comparisons"] < 2 * FEW_READINGS  # ranks differ while they set up
+    # The peers of a far slower rank hardly compute, and it may have computed too little to be compared before.
+    if unknown and (timing["ratio"] < GREAT_SLOWDOWN or speed["comparisons"] * COMPARISON_SECONDS < WARM_UP_SECONDS):
         return math.nan
     peers, own = 1.0 if math.isnan(peers) else peers, timing["ratio"] / core_slowdown(speed)
     if timing["late"]:  # it stays so through a change that all ranks share
         return float(min(timing["ratio"] / peers, own / min(peers, 1.0)))
-    return float(min(timing["ratio"] / peers, own)) if peers >= _SHIFTED_WORK_RATIO else 1.0
+    handed_over = peers < 1 - SUBSTANTIAL_SHARE  # peers that have become so quick have given it their work
+    return 1.0 if handed_over else float(min(timing["ratio"] / peers, own))
 
 
 @kernel()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
-from rankwatch.observe.cpu_wait import NOTABLE_SHARE
+from rankwatch.observe.constants import NOTABLE_SHARE
 from rankwatch.observe.observables import ASLEEP, BLOCKED_TIME, COUNT, RUN_QUEUE_DELAY, SECONDS
 from rankwatch.observe.windows import (
     ABNORMALITY,

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rankwatch.boundary import Boundary, Cap, Component
+from rankwatch.observe.constants import NOTABLE_SHARE
 from rankwatch.records.finding import Requests
 from rankwatch.records.inputs import Scan
 from rankwatch.sources.privileged_helper import PrivateReader, answers
@@ -20,7 +21,6 @@ _FIRST_LOOK_SECONDS = 0.03
 _LOOK_SECONDS = 0.09
 _LASTING_LOOK_SECONDS = 0.5
 _LASTING_AFTER_LOOKS = 30
-_CULPRIT_SHARE = 0.1  # of a core
 _MAX_NEW_CULPRITS = 64  # a build starts new ones for as long as it lasts
 _REST_A_SECOND_USED = 3.0  # a look at 20,000 processes takes longer than the usual pause
 
@@ -92,7 +92,7 @@ class Scanner(Sensor):
                 self._scans.append(scan)
                 if any(core.unlisted for core in scan.cores):
                     self._boundary.reach(Cap.SUSPECTS)
-                least = _CULPRIT_SHARE * (scan.end_ns - scan.start_ns) * 1e-9
+                least = NOTABLE_SHARE * (scan.end_ns - scan.start_ns) * 1e-9
                 new = {one.tid for one in scan.suspects if one.run_seconds >= least} - culprits
                 if new and len(culprits) < _MAX_NEW_CULPRITS:
                     looks, culprits = 0, culprits | new

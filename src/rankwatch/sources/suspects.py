@@ -14,6 +14,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from rankwatch.observe.constants import NOTABLE_SHARE
 from rankwatch.records.inputs import CoreTime, Scan, Suspect, WorkingSet
 from rankwatch.sources import cgroups, procfs, topology
 from rankwatch.sources.membership import job_ids
@@ -21,7 +22,6 @@ from rankwatch.sources.privileged_helper import PrivateReader
 from rankwatch.sources.tlb import evict_translations
 
 _BUSY_SHARE = 0.005
-_MEASURED_SHARE = 0.1
 _MAX_SUSPECTS_A_CORE = 6  # and as many of the ranks' own threads
 # Looks after its pages' marks were cleared. They are cleared again at the first, to leave a program's start behind.
 _MEASURING_LOOKS = (1, 2, 3, 5, 8)
@@ -155,7 +155,7 @@ class CulpritScan:
                 self._unlisted[now.stat.cpu] += share * seconds * (now.pid not in ranks)
             elif share >= _BUSY_SHARE:
                 on_core[group] += 1
-                if share >= _MEASURED_SHARE and now.pid not in ranks:
+                if share >= NOTABLE_SHARE and now.pid not in ranks:
                     self._measure(now)
                 sockets, measuring = None, self._measured.get(now.pid) == 0
                 with suppress(OSError):

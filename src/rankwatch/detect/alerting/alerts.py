@@ -8,6 +8,7 @@ from typing import Protocol
 from rankwatch.detect.alerting.merging import OWN_CAUSES, Fault
 from rankwatch.detect.alerting.rules import RULES
 from rankwatch.detect.alerting.severity import is_ignored, service_of, severity_of
+from rankwatch.observe.constants import GREAT_SLOWDOWN, NEWS_FACTOR
 from rankwatch.records.alert import Alert, Cause, Culprit, FaultType
 from rankwatch.records.finding import Finding
 from rankwatch.records.inputs import Suspect
@@ -15,9 +16,7 @@ from rankwatch.records.settings import DetectionSettings
 
 TypeOf = Callable[[dict[str, float]], tuple[str, float]]
 
-_NEWS_FACTOR = 2.0
 _LISTED_PARENTS = 8
-_GREAT_SLOWDOWN = 3.0  # is news once for each rank, and a lesser one once for the job
 
 
 class Job(Protocol):
@@ -76,7 +75,8 @@ class JobAlerts:
         taken = {finding.key for fault in self._faults for finding in fault.growing}
         keys, self._waiting = [key for key in self._waiting | by_key if key in by_key and key not in taken], {}
         for finding in (by_key[key] for key in keys):
-            reported = finding.cause and not finding.tentative and self._report(finding, clock_offset)
+            certain = not finding.tentative or any(fault.explains(finding) for fault in self._faults)
+            reported = finding.cause and certain and self._report(finding, clock_offset)
             if not reported and not finding.ended:
                 self._waiting[finding.key] = finding
         for fault in list(self._faults):
@@ -102,13 +102,13 @@ class JobAlerts:
         """Whether it is news. Crowding and each own thread are so once, and a stall whenever it is far worse."""
         if finding.cause is Cause.OWN_JOB:
             key: object = finding.culprit.tid if finding.culprit else finding.kind
-            if finding.measurements.get("slowdown", 1.0) >= _GREAT_SLOWDOWN:
+            if finding.measurements.get("slowdown", 1.0) >= GREAT_SLOWDOWN:  # that is news once for each rank
                 self._reported.setdefault(key, finding.lost_seconds)
                 key = finding.victims[0].rank, finding.kind
             news = key not in self._reported
         else:
             key = finding.cause
-            news = finding.lost_seconds > _NEWS_FACTOR * self._reported.get(key, 0.0)
+            news = finding.lost_seconds > NEWS_FACTOR * self._reported.get(key, 0.0)
         self._reported.setdefault(key, finding.lost_seconds)
         return news
 

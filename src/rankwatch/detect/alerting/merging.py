@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from rankwatch.detect.alerting.rules import RULES, Merge
+from rankwatch.observe.constants import LONG_GAP_SECONDS
 from rankwatch.records.alert import MAX_REGIONS, Cause, Evidence, FaultType, Kind, Region, Severity
 from rankwatch.records.finding import Finding
 from rankwatch.wording.findings import ADVICE, phrases_of
 
 OWN_CAUSES = (Cause.OWN_JOB, Cause.QUOTA, Cause.IO)
 
-_TOGETHER_SECONDS = 1.0
 _NOWHERE = {"module": "?", "offset": 0, "path": None, "source": None, "detail": None}
 
 
@@ -49,7 +49,7 @@ class Fault:
             if finding.cause != self.cause:
                 return False
             # A thread that turns up later in a crowded job is another matter.
-            if RULES[finding.kind].merge is Merge.ALWAYS or later < _TOGETHER_SECONDS:
+            if RULES[finding.kind].merge is Merge.ALWAYS or later < LONG_GAP_SECONDS:
                 return True
         if finding.kind is not lead.kind:
             return False
@@ -59,9 +59,14 @@ class Fault:
                 same_culprit = finding.culprit and lead.culprit and finding.culprit.pid == lead.culprit.pid
                 return bool(same_culprit) or same_rank
             case Merge.SAME_START:
-                return abs(later) < _TOGETHER_SECONDS or same_rank
+                return abs(later) < LONG_GAP_SECONDS or same_rank
             case merge:
                 return merge is Merge.ALWAYS
+
+    def explains(self, finding: Finding) -> bool:
+        """Whether the same culprit took the same core from it, so that it counts however little it lost."""
+        theirs, own = finding.culprit, self.lead.culprit
+        return bool(theirs and own and (theirs.tid, finding.cpu) == (own.tid, self.lead.cpu)) and self.takes(finding)
 
     def renew(self, findings: Mapping[object, Finding]) -> None:
         """Takes this tick's findings, by key. One that its finder no longer gives has ended."""

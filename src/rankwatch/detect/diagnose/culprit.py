@@ -5,15 +5,13 @@ from collections import deque
 from collections.abc import Set
 from dataclasses import dataclass, field
 
+from rankwatch.observe.constants import CULPRIT_SHARE, FAULT_SHARE, NOTABLE_SHARE
 from rankwatch.observe.state.jobs import Job
 from rankwatch.records.alert import Cause
 from rankwatch.records.inputs import Scan, Suspect, WorkingSet
 
 _MAX_SUSPECTS = 32
 _MAX_JOB_IDS = 16
-_EXPLAINS = 0.4  # of the loss, which a group of suspects must have run for
-_SIBLING_SHARE = 0.1  # of the time, which the busiest thread there must have run for
-_BLOCKED_SHARE = 0.15  # of its time that a rank slept, if the kernel's threads worked for it
 
 
 @dataclass(slots=True)
@@ -109,7 +107,7 @@ class Scans:
         """None if nothing on this node took the core: it stood idle, or a hypervisor or our starting helper had it."""
         if not self._scanned:
             return Attribution(Cause.UNKNOWN)
-        enough = _EXPLAINS * lost_share * self._scanned
+        enough = CULPRIT_SHARE * lost_share * self._scanned
         if self._throttled >= enough > 0:  # whatever runs meanwhile has taken nothing
             return Attribution(Cause.QUOTA)
         suspects = self._busiest_first()
@@ -117,7 +115,7 @@ class Scans:
         inside = [one for one in suspects if self._job.owns(one.latest)]
         inside.sort(key=lambda one: one.latest.tid in self._job.ranks)  # another rank is the least likely cause
         # A rank that keeps blocking, and then waits behind the kernel's threads, is waiting for its own I/O.
-        own_io = outside and outside[0].latest.kernel and asleep_share >= _BLOCKED_SHARE
+        own_io = outside and outside[0].latest.kernel and asleep_share >= FAULT_SHARE
         # Those that were too many to list are taken to be of a kind with the busiest that is no rank.
         chief = next((one for one in suspects if one.latest.pid not in self._job.ranks), None)
         for cause, group in ((Cause.IO if own_io else Cause.EXTERNAL, outside), (Cause.OWN_JOB, inside)):
@@ -128,7 +126,7 @@ class Scans:
     def on_sibling(self) -> Attribution:
         """For scans of the other hardware threads of a slow core."""
         busiest = next(iter(self._busiest_first()), None)
-        if not busiest or busiest.run_seconds < _SIBLING_SHARE * self._scanned:
+        if not busiest or busiest.run_seconds < NOTABLE_SHARE * self._scanned:
             return Attribution(Cause.NODE, blind=self._blind)
         return Attribution(Cause.OWN_JOB if self._job.owns(busiest.latest) else Cause.NODE, busiest)
 

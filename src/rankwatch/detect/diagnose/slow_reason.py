@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from rankwatch.detect.second_sign import RULE, Sign, blame, signs_in
+from rankwatch.detect.second_sign import Sign, blame, signs_in
+from rankwatch.observe.constants import MEMORY_SECONDS, SUBSTANTIAL_SHARE
 from rankwatch.records.alert import Cause, Reason
 from rankwatch.records.finding import Finding
 from rankwatch.records.inputs import Hardware
@@ -17,8 +18,7 @@ _EVIDENCE = {
     Reason.MEMORY: ("corrected_errors",),
     Reason.PAGING: ("memory_pressure_share", "swap_ins_a_second"),
 }
-_LEAST = 0.01  # less says nothing
-_MEMORY_SECONDS = 60.0  # so that a node that falls sick under a long, harmless slowdown is still blamed
+_LEAST = 0.01  # a figure that is smaller is not worth showing
 
 
 class NodeEvidence:
@@ -34,7 +34,7 @@ class NodeEvidence:
         if hardware and hardware.end_ns > self._read_until_ns:
             self._add(finding, hardware)
         if finding.cause is not Cause.OWN_JOB:
-            least = RULE.lasting_share * self._seconds
+            least = SUBSTANTIAL_SHARE * self._seconds  # one brief throttling explains no long slowdown
             finding = blame(finding, {sign for sign, seconds in self._seconds_with.items() if seconds >= least})
         names = _EVIDENCE.get(finding.reason or Reason.UNKNOWN, ())
         known = {name: self._measured[name] for name in names if name in self._measured}
@@ -46,7 +46,7 @@ class NodeEvidence:
         seconds = min(hardware.end_ns * 1e-9, finding.end) - max(hardware.start_ns * 1e-9, finding.start)
         if not core or seconds <= 0:
             return
-        kept = max(1 - seconds / _MEMORY_SECONDS, 0.0)
+        kept = max(1 - seconds / MEMORY_SECONDS, 0.0)
         self._read_until_ns, self._seconds = hardware.end_ns, kept * self._seconds + seconds
         for sign in self._seconds_with:
             self._seconds_with[sign] *= kept

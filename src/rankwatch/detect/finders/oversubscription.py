@@ -2,29 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
 from rankwatch.detect.clustering import ENDED, INTERVAL, add_label, clear, confirm_if_dense, expire
 from rankwatch.detect.finder import Finder, NodeView
-from rankwatch.kernels import for_kernels, kernel
+from rankwatch.kernels import kernel
+from rankwatch.observe.constants import FAULT_SHARE, LONG_GAP_SECONDS
 from rankwatch.observe.state.jobs import Job
 from rankwatch.observe.state.threads import Thread
 from rankwatch.records.alert import Cause, Kind
 from rankwatch.records.finding import Finding
 from rankwatch.records.inputs import CONFINED
-
-
-@dataclass(frozen=True, slots=True)
-class OversubscriptionRule:
-    min_shared_share: float = 0.2  # of a sample, and of the interval; a progress thread takes less
-    min_seconds: float = 1.5  # longer than the start of a job, when its threads are not yet bound
-    max_gap_seconds: float = 1.5  # τ; threads rest during serial stretches
-
-
-RULE = for_kernels(OversubscriptionRule())
 
 
 class Oversubscription(Finder):
@@ -36,7 +26,7 @@ class Oversubscription(Finder):
 
     def label(self) -> Iterable[Job]:
         self._crowded, self.slots = defaultdict(list), []
-        if _label(self.node.signals.waits.rows, self.intervals.rows, RULE, self.node.tick.now_ns * 1e-9):
+        if _label(self.node.signals.waits.rows, self.intervals.rows, self.node.tick.now_ns * 1e-9):
             self.slots = self.intervals.rows["confirmed"].nonzero()[0].tolist()
             for slot in self.slots:
                 thread = self.node.threads.by_slot[slot]
@@ -57,17 +47,17 @@ class Oversubscription(Finder):
 
 
 @kernel(entry=True)
-def _label(waits: NDArray[Any], intervals: NDArray[Any], rule: OversubscriptionRule, now: float) -> bool:
+def _label(waits: NDArray[Any], intervals: NDArray[Any], now: float) -> bool:
     """Returns whether any interval is confirmed."""
     confirmed = False
     for slot in range(len(waits)):
         wait, interval = waits[slot], intervals[slot]
         shared, seconds = min(wait["lost"], wait["by_ranks"] + wait["by_threads"]), wait["end"] - wait["start"]
-        if wait["fresh"] and wait["flags"] & CONFINED and shared >= rule.min_shared_share * seconds:
+        if wait["fresh"] and wait["flags"] & CONFINED and shared >= FAULT_SHARE * seconds:
             # Until it is confirmed, what the rank's own threads take counts as a stolen core.
             lost = shared if interval["confirmed"] else min(wait["lost"], wait["by_ranks"])
             add_label(interval, wait["start"], wait["end"], lost)
-            confirm_if_dense(interval, rule.min_seconds, rule.min_shared_share)
-        expire(interval, now, rule.max_gap_seconds)
+            confirm_if_dense(interval, LONG_GAP_SECONDS, FAULT_SHARE)
+        expire(interval, now, LONG_GAP_SECONDS)
         confirmed |= interval["confirmed"]
     return confirmed

@@ -14,6 +14,8 @@ from rankwatch.detect import suspicion, tracks
 from rankwatch.detect.finder import NOTHING, Finder, NodeView
 from rankwatch.detect.labels import CORE, DISK, INTERRUPTS, LABELS, LATE, SHARED_CORE, TRACKS
 from rankwatch.observe import observables as by
+from rankwatch.observe.constants import FAULT_SHARE, LEAST_SHARE, LONG_GAP_SECONDS, SUBSTANTIAL_SHARE
+from rankwatch.observe.speed import REQUEST_SPIN_SECONDS
 from rankwatch.observe.state.jobs import Job
 from rankwatch.observe.state.threads import Thread
 from rankwatch.records.alert import Cause, Kind, Reason
@@ -21,19 +23,12 @@ from rankwatch.records.finding import CoreLoss, Finding, Requests
 from rankwatch.records.inputs import ROAMING
 from rankwatch.records.settings import DetectionSettings
 
-_OWN_SHARE = 0.2  # of a slowdown's logarithm that the core may explain, if the job is to be blamed
-
 
 def _limits(settings: DetectionSettings) -> Any:
     """By track."""
-    return np.array(
-        [
-            (settings.max_gap_seconds, 0.15, settings.min_lost_seconds),  # a task at nice 10 takes less
-            (1.5, 0.2, 0),  # a checkpoint is written in bursts, and ordinary output takes less
-            *[(0.9, 0.05, 0)] * 2,  # four comparisons; a slow region that is smaller does not matter
-        ],
-        tracks.LIMITS,
-    )
+    core = settings.max_gap_seconds, FAULT_SHARE, settings.min_lost_seconds
+    disk, speed = (LONG_GAP_SECONDS, FAULT_SHARE, 0), (LONG_GAP_SECONDS, LEAST_SHARE, 0)
+    return np.array([core, disk, speed, speed], tracks.LIMITS)
 
 
 class Slowdowns(Finder):
@@ -58,9 +53,9 @@ class Slowdowns(Finder):
             self._limits = node.settings, _limits(node.settings)
         count = tracks.cluster(
             observations, node.threads.table.rows, node.signals.progress.rows, rows, model.forest, model.thresholds,
-            self._limits[1], tracks.RULE, node.tick.now_ns * 1e-9, self.verdicts, self._ended,
+            self._limits[1], node.tick.now_ns * 1e-9, self.verdicts, self._ended,
         )  # fmt: skip
-        suspicion.suspect(observations, rows, self._suspicions.rows, suspicion.RULE)
+        suspicion.suspect(observations, rows, self._suspicions.rows)
         confirmed = rows["interval"]["confirmed"]
         if count or self._found or confirmed.any():
             self._found = defaultdict(list)
@@ -130,9 +125,10 @@ class Slowdowns(Finder):
         elif label.reason is Reason.PAGING:
             measurements["page_faults_a_second"] = amounts[by.PAGE_FAULTS] / amounts[by.SECONDS]
         # The job is blamed only if something shows that its core has kept its speed.
-        by_counters = 2 * amounts[by.COUNTED] > amounts[by.SECONDS] and ratios[by.REGION_TIME] < slowdown**_OWN_SHARE
-        spun_enough = amounts[by.SPUN] >= suspicion.RULE.enough_spin_seconds
-        by_probes = spun_enough and probed / amounts[by.SPUN] < slowdown**_OWN_SHARE
+        explaining = slowdown**SUBSTANTIAL_SHARE
+        by_counters = 2 * amounts[by.COUNTED] > amounts[by.SECONDS] and ratios[by.REGION_TIME] < explaining
+        spun_enough = amounts[by.SPUN] >= REQUEST_SPIN_SECONDS
+        by_probes = spun_enough and probed / amounts[by.SPUN] < explaining
         late = track["label"] == LATE
         own, slowest = late and (by_counters or by_probes), signals.slowest_region(thread)
         return replace(

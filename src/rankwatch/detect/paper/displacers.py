@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.detect.diagnose.culprit import IndexedScan, SuspectTotals
-from rankwatch.observe.cpu_wait import NOTABLE_SHARE
+from rankwatch.observe.constants import NOTABLE_SHARE
 
 DISPLACER_COUNTERS = (
     "displacer_system_percent",

@@ -15,6 +15,7 @@ from rankwatch.detect.second_sign import Sign, blame, second_sign
 from rankwatch.judge.core.labels import Run
 from rankwatch.judge.core.lateness import Lateness
 from rankwatch.judge.core.node_state import NodeState
+from rankwatch.observe.constants import MEMORY_SECONDS, NOTABLE_SHARE
 from rankwatch.records.alert import Alert, Cause, Kind, Reason, Severity
 from rankwatch.records.finding import Finding, Victim
 from rankwatch.records.functions import RankDifference
@@ -26,12 +27,10 @@ from rankwatch.records.settings import DetectionSettings
 class StragglerRule:
     """A node's share is that of its busiest rank. The others' is their upper quartile, so only a few can be late."""
 
-    min_delay_share: float = 0.1  # of the job's time
     min_seconds: float = 4.0  # after a node's own finders, which can name a culprit
     min_steps: float = 10.0  # times the job's longest recent step, since uneven work moves from rank to rank
     turns: int = 3  # nodes that have lately been late for a while; work then takes turns, and one must stay late longer
     turn_ratio: float = 3.0  # times the longest of those turns
-    turn_memory_seconds: float = 120.0
     steady_share: float = 0.8
     max_gap_seconds: float = 2.5  # τ
     node_part: float = 0.6  # of the ratio's logarithm that the probes must show, if the node is to be blamed
@@ -65,7 +64,7 @@ def label(parts: Sequence[NodeState], size: int, lateness: Lateness) -> Label | 
         return None
     *others, (share, index, busiest) = shares
     usual = others[len(others) * 3 // 4][0]
-    if share - usual < RULE.min_delay_share:
+    if share - usual < NOTABLE_SHARE:
         return None
     measurements = {"share": share, "usual": usual, "preempted": float(busiest.preempted)}
     measurements["waiting"] = (share - usual) * (size - len(busiest.alike))
@@ -173,7 +172,7 @@ class Straggler:
         return [replace(sent[1], ended=True)] if sent else []
 
     def _patience(self, now: float, step_seconds: float) -> float:
-        turns = [run.labelled for run in self._turns.values() if now - run.end < RULE.turn_memory_seconds]
+        turns = [run.labelled for run in self._turns.values() if now - run.end < MEMORY_SECONDS]
         by_turns = RULE.turn_ratio * max(turns) if len(turns) >= RULE.turns else 0.0
         return max(RULE.min_seconds, RULE.min_steps * step_seconds, by_turns)
 

@@ -13,7 +13,7 @@ from rankwatch.lab.campaign.injection import Fault
 from rankwatch.lab.campaign.trial import Plan, run_trial
 from rankwatch.launch.keeper import JobStartError
 from rankwatch.launch.private import job_files, private_daemon
-from rankwatch.observe.state.registry import WARM_UP_SECONDS
+from rankwatch.observe.constants import WARM_UP_SECONDS
 from rankwatch.records.errors import RankwatchError, UsageError
 from rankwatch.records.model import Model
 from rankwatch.records.truth import Truth

@@ -20,7 +20,7 @@ from rankwatch.lab.campaign.injection import Fault, inject
 from rankwatch.lab.campaign.slowing import Slowdown, slow_down
 from rankwatch.launch.native import FAULT_LIBRARY
 from rankwatch.launch.private import PrivateDaemon
-from rankwatch.observe.state.registry import WARM_UP_SECONDS
+from rankwatch.observe.constants import WARM_UP_SECONDS
 from rankwatch.records.alert import Alert
 from rankwatch.records.profile import JobEnd
 from rankwatch.records.truth import Injection

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
+from rankwatch.observe.constants import MIN_EVENTS
 from rankwatch.observe.histograms import bucket_of
-from rankwatch.observe.state.baseline import HISTORY, MIN_EVENTS, rebuild
+from rankwatch.observe.state.baseline import HISTORY, rebuild
 
 _SCALES = np.array([1, 1, 1e-6, 1e-6, 1e-8, 1e-8, 1e-8, 1e-8], np.float32)
 """For each observable, the factor that brings its values into the range of the buckets."""

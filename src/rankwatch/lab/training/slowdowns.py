@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
 
 from rankwatch.detect import labels
-from rankwatch.detect.classify import LEAST_ABNORMALITY, RARE
 from rankwatch.detect.forest import LEAF, NODE
 from rankwatch.lab.training.augmentation import simulate
 from rankwatch.lab.training.logit_boost import LogitBoost
@@ -18,19 +17,23 @@ from rankwatch.lab.training.observed import Observed, observe_run
 from rankwatch.lab.training.parallel import in_parallel
 from rankwatch.lab.training.trees import export_trees, joined
 from rankwatch.observe import observables
-from rankwatch.observe.cpu_wait import NOTABLE_SHARE
+from rankwatch.observe.constants import (
+    FALSE_ALERTS_AN_HOUR,
+    LASTING_SECONDS,
+    LEAST_ABNORMALITY,
+    LEAST_DISK_EVIDENCE_SECONDS,
+    LEAST_EVIDENCE_SECONDS,
+    NOTABLE_SHARE,
+    RARE,
+)
 from rankwatch.observe.scoring import BUCKETS, surprise_of, value_buckets
 from rankwatch.records.model import Model, SlowdownModel
 from rankwatch.store.truth import read_truth
 
-FALSE_ALERTS_AN_HOUR = 1.0  # of each label, for an hour of jobs like those of the clean runs
 MIN_CLEAN_SECONDS = 200.0  # with less, the tails of the histograms are guesses
 _ROUNDS, _TREES = 50, 8
-_LEAST_EVIDENCE = {"taken": 0.0, "disk": 0.8, "late": 1.4, "host": 10.0}
-_LEAST_OTHER_EVIDENCE = 1.1
-"""Seconds, however quiet the clean runs. A stolen core is confirmed by a scan and by `min_lost_seconds` instead. One
-slow write or one garbage collection is no fault, and nobody on the node can move a neighbour on its host.
-"""
+_LEAST_EVIDENCE = {"taken": 0.0, "disk": LEAST_DISK_EVIDENCE_SECONDS, "host": LASTING_SECONDS}
+"""A stolen core is confirmed by a scan and by `min_lost_seconds`. Nobody on a node can move a neighbour on its host."""
 
 
 def fit_slowdowns(runs: Sequence[Path], base: Model) -> SlowdownModel:
@@ -62,7 +65,7 @@ def untrained() -> SlowdownModel:
     """It scores nothing, and so holds everything to be normal."""
     leaf, values = np.zeros(1, NODE), np.zeros((1, labels.COUNT), np.float32)
     leaf["feature"] = LEAF
-    least = np.array([_LEAST_EVIDENCE.get(name, _LEAST_OTHER_EVIDENCE) for name in labels.NAMES])
+    least = np.array([_LEAST_EVIDENCE.get(name, LEAST_EVIDENCE_SECONDS) for name in labels.NAMES])
     return SlowdownModel(
         np.zeros((observables.COUNT, BUCKETS), np.float32), (np.zeros(1, np.int32), leaf, values), least
     )

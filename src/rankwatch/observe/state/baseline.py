@@ -19,7 +19,6 @@ OBSERVABLES = FIRST_COUNTER + MAX_COUNTERS
 MAX_CONTEXTS = 2048
 POOLED = 0  # the row that learns from every context, and stands in for those with too little history
 
-MIN_EVENTS = 16
 _FORGET_AT_EVENTS = 1 << 16
 
 HISTORY = np.dtype(

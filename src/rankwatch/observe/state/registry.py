@@ -1,13 +1,12 @@
 """Admits jobs, ranks and threads within their user's quota, and forgets them when they end."""
 
+from rankwatch.observe.constants import WARM_UP_SECONDS
 from rankwatch.observe.state.jobs import Job, Rank
 from rankwatch.observe.state.quotas import MAX_CONTEXTS_A_USER, MAX_THREADS_A_USER, UserUsage
 from rankwatch.observe.state.threads import Thread, Threads
 from rankwatch.records.inputs import Position, Received
 from rankwatch.records.model import Model
 from rankwatch.records.wire import Batch, Message
-
-WARM_UP_SECONDS = 3.0  # for which a job's events only build its baseline, unless the model knows the application
 
 
 class OverQuotaError(Exception):
