@@ -54,9 +54,7 @@ def test_a_reported_fault_keeps_its_culprit_when_later_scans_show_none():
 
 @pytest.mark.parametrize(("cpu", "culprit", "ranks"), [(0, 900, [0, 1]), (1, 900, [0]), (0, 800, [0])])
 def test_a_rank_that_lost_little_is_named_if_the_same_culprit_took_the_same_core(cpu, culprit, ranks):
-    job = SimpleNamespace(
-        uid=1, size=2, held_cores=1, run="run", job_id="1", step=None, account=None, faults=0, lost_seconds=0
-    )
+    job = SimpleNamespace(uid=1, size=2, held_cores=1, run="run", job_id="1", step=None, account=None)
     alerts = JobAlerts(job, DetectionSettings(host="node"), lambda _: ("cpu", 1.0))
     little = replace(finding(Kind.TAKEN, 1, 0, Cause.EXTERNAL, culprit), cpu=cpu, tentative=True)
     list(alerts.advance([replace(HOG, cpu=0), little], 0))

@@ -51,7 +51,8 @@ def test_a_serial_stretch_looks_like_a_hang_until_it_ends_and_does_not_page():
 
 def test_a_node_with_part_of_a_deadlock_leaves_the_verdict_to_prometheus():
     engine = seen_from_the_node_of(0, RUNS / "faults/unpinned")
-    assert [(one.no_progress, one.waiting) for one in engine.jobs.values()] == [(True, True)]
+    (standstill,) = map(engine.hangs.standstill_of, engine.jobs.values())
+    assert (standstill.is_long, standstill.all_wait) == (True, True)
     assert engine.open_alerts() == []
 
 
