@@ -79,6 +79,16 @@ def test_the_peak_is_that_of_a_rank_and_not_of_the_launcher():
     assert memory_of([account, launcher]).peak_bytes == GIB / 8
 
 
+@pytest.mark.parametrize(("rest", "shown"), [(80 << 20, 40 << 20), (GIB, GIB)], ids=["a launcher", "a serial step"])
+def test_the_launchers_memory_does_not_stand_for_that_of_small_ranks(rest, shown):
+    (account,) = Launch().run(1, computing).end().accounts
+    accounts = [
+        replace(account, ranks=ranks, memory=replace(account.memory, peak_bytes=size))
+        for ranks, size in ((2, 40 << 20), (0, rest))
+    ]
+    assert memory_of(accounts).nodes[0].peak_bytes == shown
+
+
 def test_steady_growth_is_told_while_the_job_runs_with_when_it_will_reach_the_limit():
     launch = Launch(allocation=Allocation(memory_bytes=4 * GIB, memory_limited=True))
     launch.processes[1].bytes_a_second = GIB / 8

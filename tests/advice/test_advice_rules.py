@@ -111,6 +111,13 @@ def test_a_serial_section_is_code_that_only_one_rank_runs_besides_the_shared_wor
     assert advice.gain == pytest.approx((1 - work) / 2, abs=0.01)
 
 
+def test_uneven_work_is_placed_in_the_computing_and_not_in_the_late_ranks_output():
+    late = [(0.6, Activity.FILE, "sprintf", "dump"), (0.4, Activity.COMPUTING, "forces")]
+    functions = by_rank(late, [(1.0, Activity.MPI, "poll")])
+    (advice,) = summary_of(lambda _, rank: Step(0.001 if rank else 0.1), functions=functions).advice
+    assert advice.evidence.endswith("the difference in computing is greatest in forces.")
+
+
 def test_two_pieces_of_advice_do_not_cite_one_function():
     functions = by_rank(
         [(0.6, Activity.ALLOCATOR, "malloc", "remesh"), (0.4, Activity.COMPUTING, "solve")],

@@ -16,6 +16,7 @@ SMALL_CALL_BYTES = 2048  # C's and Fortran's libraries buffer 4 KiB or more, unl
 _OPENING_SHARE = 0.35  # of the samples in files
 _MAIN_SHARE = 0.5
 _MAX_RANGES = 64
+_LAUNCHER_BYTES = 128 << 20  # with no more, the rest of a job would only hide the memory of small ranks
 
 
 def cores_of(result: Split, main: Sequence[NodeAccount]) -> Cores:
@@ -88,6 +89,8 @@ def _pattern(spent: Spent, work: Work, counted: bool, piped_seconds: float, open
 def memory_of(accounts: Sequence[NodeAccount]) -> Memory | None:
     if not (known := [(one, one.memory) for one in accounts if one.memory]):
         return None
+    if any(one.ranks for one, _ in known):
+        known = [(one, own) for one, own in known if one.ranks or own.peak_bytes > _LAUNCHER_BYTES]
     of_ranks = [memory for one, memory in known if one.ranks] or [memory for _, memory in known]
     greatest = max((memory.greatest for memory in of_ranks), key=lambda most: most.amount)
     known.sort(key=lambda pair: -pair[1].peak_bytes / max(pair[1].limit_bytes, 1))

@@ -122,6 +122,10 @@ class Functions(Struct, frozen=True, kw_only=True):
     differences: list[RankDifference]  # the greatest first
 
     @property
+    def outside_mpi(self) -> list[TopFunction]:
+        return [function for function in self.top if function.activity != "mpi"]
+
+    @property
     def working_lines(self) -> list[TopFunction]:
         """The Python lines that did more than call MPI."""
         return [line for line in self.python if line.activity != "mpi"]

@@ -18,7 +18,7 @@ def advise(job: Measurements) -> Advice | None:
     moved = job.total(Calls.COMMUNICATING if lines else Calls.MATCHED_RECEIVES)
     if not (functions and (lines or job.runs("python"))) or (moved.bytes or 0) <= _MIN_BYTES * moved.count:
         return None
-    own = (one for one in functions.top if one.activity != "mpi")
+    own = functions.outside_mpi
     copying = job.sampled_seconds(sum(one.share for one in own if _COPYING.search(f"{one.name} {one.under}")))
     # Each pickle is a new block, which the kernel must fault in.
     seconds = max(copying + job.page_fault_seconds, sum(one.share for one in lines) * job.spent.on_core - job.spent.mpi)

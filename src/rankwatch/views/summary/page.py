@@ -74,6 +74,8 @@ def _heat_map(summary: JobSummary) -> HeatMap:
     timeline, rows = summary.timeline, summary.timeline.rows
     columns = max([1, *(len(row.cells) for row in rows)])
     cells = np.array([list(row.cells.ljust(columns, bytes([UNSEEN]))) for row in rows] or [[UNSEEN]])
+    if columns > 1 and (cells[:, -1] == UNSEEN).all():  # the last column may have only just begun
+        cells = cells[:, :-1]
     spans = [
         Span(number, alert.start - timeline.start, (alert.end or np.inf) - timeline.start, alert.ranks)
         for number, alert in enumerate(summary.costliest_alerts()[:_MAX_BOXED_ALERTS], 1)
@@ -89,6 +91,9 @@ def _facts(summary: JobSummary) -> Iterator[tuple[str, str]]:
         yield "Started", datetime.fromtimestamp(start, UTC).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
     if summary.ending:
         yield "Ending", _ending_words(summary.ending)
+    if pop := summary.efficiency:
+        factors = f"load balance {pop.load_balance:.0%} × communication efficiency {pop.communication:.0%}"
+        yield "Efficiency", f"Between MPI_Init and MPI_Finalize, {factors} = parallel efficiency {pop.parallel:.0%}."
     if resources := resources_line(summary):
         yield "Resources", resources
     if (io := summary.io) and io.read_bytes is not None:

@@ -118,9 +118,11 @@ def _account(summary: JobSummary, canvas: Canvas) -> Iterator[Text]:
 
 
 def _top_functions(summary: JobSummary) -> Iterator[str]:
-    sampled = summary.functions
-    yield "Top Python lines" if sampled and sampled.python else "Top functions"
-    yield from map(_function_line, sampled.python or sampled.top) if sampled else [_no_functions(summary)]
+    if not (sampled := summary.functions):
+        yield from ("Top functions", _no_functions(summary))
+        return
+    yield "Top Python lines" if sampled.working_lines else "Top functions outside MPI"
+    yield from map(_function_line, sampled.working_lines or sampled.outside_mpi)
 
 
 def _function_line(function: TopFunction) -> str:
