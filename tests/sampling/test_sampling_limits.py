@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 
 import msgspec
 import pytest
@@ -38,12 +39,23 @@ def test_a_refusal_comes_with_its_remedy():
 
 
 def test_another_users_job_is_not_sampled_with_the_daemons_rights():
-    sensor = StackSensor()
+    sensor = StackSensor(start_after_seconds=0)
     with running(["sh", "-c", "echo; exec sleep 50"], user=65534) as pid:
         sensor.prepare(wanted := Requests(sampled=[(pid, pid)]))
         (record,) = sensor.poll(0, wanted)
     assert "privileged helper" in record.problem
     assert not sensor.pids()
+
+
+def test_a_sampler_starts_only_for_a_job_that_has_lasted(monkeypatch):
+    ours, theirs = socket.socketpair()
+    started, sensor, wanted = [], StackSensor(), Requests(sampled=[(os.getpid(), os.getpid())])
+    monkeypatch.setattr(Connection, "start", lambda: started.append(seconds) or Connection(ours))
+    monkeypatch.setattr(time, "monotonic_ns", lambda: seconds * 10**9)
+    with ours, theirs:
+        for seconds in range(1, 10):  # one job of two seconds, and then one that goes on
+            sensor.prepare(Requests() if seconds == 3 else wanted)
+    assert started == [7]
 
 
 def body(fields):
@@ -63,7 +75,7 @@ def body(fields):
 def test_a_sampler_that_was_tampered_with_is_dropped(monkeypatch, message, problem):
     ours, theirs = socket.socketpair()
     monkeypatch.setattr(Connection, "start", lambda: Connection(ours))
-    sensor, wanted = StackSensor(), Requests(sampled=[(os.getpid(), os.getpid())])
+    sensor, wanted = StackSensor(start_after_seconds=0), Requests(sampled=[(os.getpid(), os.getpid())])
     with theirs:
         theirs.sendall(bytes(8) + message)
         sensor.prepare(wanted)

@@ -88,7 +88,7 @@ def until(sensor, wanted, done):
 
 
 def test_the_sensor_neither_waits_for_a_stopped_sampler_nor_hides_a_dead_one(program):
-    sensor = StackSensor()
+    sensor = StackSensor(start_after_seconds=0)
     with running([program, "format"]) as pid:
         wanted = Requests(sampled=[(pid, pid)])
         (record,) = until(sensor, wanted, bool)

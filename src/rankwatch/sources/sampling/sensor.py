@@ -28,6 +28,7 @@ _HALVING_AGES_NS = (10_000_000_000, 60_000_000_000)  # an older job has enough s
 _SUSPECT_NS = 10_000_000_000  # for which the full rate holds after a rank has seemed slow
 _SAMPLES_AN_ANSWER = 9  # of one thread; its buffer holds 15
 _LEAST_PAUSE_NS, _MOST_PAUSE_NS = 150_000_000, 750_000_000  # between two requests
+_BRIEF_JOB_SECONDS = 3.0  # a job that is shorter would feel the 0.2 s of CPU time that a sampler takes to start
 _IDLE_NS = 5_000_000_000
 _STALLED_NS = 60_000_000_000
 _RESTART_NS = 10_000_000_000
@@ -51,9 +52,9 @@ def period_ns(threads: int, age_ns: int = 0) -> int:
 
 
 class StackSensor(Sensor):
-    def __init__(self, helper: Path | None = None) -> None:
+    def __init__(self, helper: Path | None = None, start_after_seconds: float = _BRIEF_JOB_SECONDS) -> None:
         """`helper` is the privileged helper's socket. Only through it are other users' jobs sampled."""
-        self._helper = helper
+        self._helper, self._start_after_ns = helper, round(start_after_seconds * 1e9)
         self._users: dict[int, _User] = {}
         self._owners: dict[int, int] = {}  # by pid
         self._chosen: dict[int, list[tuple[int, int]]] = {}  # the threads to sample, by uid
@@ -96,6 +97,7 @@ class StackSensor(Sensor):
             return
         if not wanted.followed <= before.followed or not self._joined_ns:
             self._joined_ns = now_ns
+        were_busy = set(self._chosen)
         if wanted.sampled != before.sampled:
             self._chosen = self._by_user(wanted.sampled)
         by_user, age_ns = self._chosen, now_ns - self._joined_ns
@@ -105,6 +107,8 @@ class StackSensor(Sensor):
         for uid in by_user:
             if uid in self._users or len(self._users) < MAX_USERS:
                 user = self._users.setdefault(uid, _User())
+                if uid not in were_busy and not user.connection:
+                    user.due_ns = max(user.due_ns, now_ns + self._start_after_ns)
                 recent = {pid: asked_ns for pid, asked_ns in user.pids.items() if now_ns - asked_ns < _STALLED_NS}
                 user.wanted_ns, user.pids = now_ns, recent | {pid: now_ns for pid, _ in by_user[uid]}
         for uid, user in list(self._users.items()):
