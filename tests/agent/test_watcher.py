@@ -32,11 +32,11 @@ def watching(socket_path):
         yield watcher, rank, fed
 
 
-def test_on_a_quiet_node_a_tick_is_skipped_and_the_next_is_not(watching):
+def test_on_a_quiet_node_a_tick_is_skipped_and_the_next_is_not(watching, monkeypatch):
     watcher, _, fed = watching
-    wait_until(lambda: (fed.clear(), watcher.step(), not fed)[2])
-    watcher.step()
-    assert list(map(type, fed)) == [Tick]
+    monkeypatch.setattr(watcher, "_await_tick", lambda wait=watcher._await_tick: fed.append(None) or wait())
+    wait_until(lambda: (fed.clear(), watcher.step(), fed[:2] == [None, None])[2])
+    assert list(map(type, fed[2:])) == [Tick]
 
 
 def test_a_tick_that_brings_a_batch_is_never_skipped(watching):

@@ -18,16 +18,17 @@ from rigs.jobs import background
 from rigs.mpi import OPEN_MPI
 from rigs.service import preloading, running_daemon
 
-SECONDS = 6  # an idle daemon's full cycle
+SECONDS = 6
+IDLE_SECONDS = 14  # an idle daemon's full cycle
 TARGETS = {128: 3, 512: 12}
 
 
-def percent_of_a_core(daemon, settling=1, rounds=3):
+def percent_of_a_core(daemon, settling=1, rounds=3, seconds=SECONDS):
     time.sleep(settling)
     pids, shares = [daemon.process.pid, *children(daemon.process.pid, daemon.process.pid)], []
     for _ in range(rounds):
         cpu, began = sum(map(cpu_seconds, pids)), time.monotonic()
-        time.sleep(SECONDS)
+        time.sleep(seconds)
         shares.append(100 * (sum(map(cpu_seconds, pids)) - cpu) / (time.monotonic() - began))
     return shares
 
@@ -43,7 +44,8 @@ def measure(folder, _options):
         begin = {ranks: stack.enter_context(waiting_ranks(socket, ranks, 200)) for ranks, stack in stacks.items()}
         born = time.monotonic()
         with running_daemon(socket, "--state", folder / "state") as daemon:
-            yield median_of("The daemon, idle", "% of a core", percent_of_a_core(daemon, settling=33), at_most=0.03)
+            shares = percent_of_a_core(daemon, settling=37, rounds=1, seconds=IDLE_SECONDS)
+            yield median_of("The daemon, idle", "% of a core", shares, at_most=0.03)
             with background(OPEN_MPI.launch(*lammps(10**6)), env=preloading(socket)):
                 shares = percent_of_a_core(daemon, settling=11, rounds=2)
             yield median_of("The daemon, watching LAMMPS", "% of a core", shares, at_most=1.5)

@@ -14,6 +14,7 @@ from rankwatch.detect.paper.observations import FIRST_COUNTER, observe
 from rankwatch.observe.abnormality import SCORE, score_events
 from rankwatch.observe.intake import Signals
 from rankwatch.observe.state.registry import Registry
+from rankwatch.observe.state.unpacking import unpack
 from rankwatch.records.inputs import Received
 from rankwatch.records.settings import DetectionSettings
 from rankwatch.records.wire import decode_batch
@@ -47,9 +48,14 @@ def our_kernels():
         _, events, readings, row_of = next(turns)
         score_events(events, readings, row_of, baseline.rows, False, scores)
 
+    signals.take_batch(thread, batches[0])
+    (data, heads), rows = (
+        unpack([msgspec.msgpack.encode(one.message) for one in batches]),
+        itertools.cycle(range(len(batches))),
+    )
+
     def everything():
-        signals.take_batch(thread, next(turns)[0], settings, False)
-        signals.book_batches(settings.window_seconds)
+        signals.book_batches(job, data, heads, (next(rows), thread.slot, 0), settings)
 
     for _ in range(2000):
         everything()

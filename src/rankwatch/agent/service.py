@@ -63,7 +63,7 @@ from rankwatch.store.models import load_model
 
 _RECONNECT_SECONDS = 3.0  # for subscribers to come back, before they hear what became of the last daemon's alerts
 _DOZE_AFTER_SECONDS = 30.0  # without a job or a problem
-_DOZING_BEATS = 2  # between two full ones, so that the status is well within its STALE_SECONDS
+_DOZING_BEATS = 6  # between two full ones, which feed the watchdog within half of its time
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,8 +134,10 @@ class _Service:
             signal.signal(number, lambda received, _frame: self._signals.append(received))
         self._alarm, ringer = map(keep, socketpair(type=SOCK_STREAM | SOCK_NONBLOCK))
         signal.set_wakeup_fd(ringer.fileno())
+        self._tasks: TaskSensor | None = None
         if config.scheduler_jobs and config.proc_sampling:
-            self._watcher.sensors.append(TaskSensor(boundary, self._unwatched.marks, partial(_ring, ringer)))
+            self._tasks = TaskSensor(boundary, self._unwatched.marks, partial(_ring, ringer))
+            self._watcher.sensors.append(self._tasks)
         self._brisk_until = self._next_beat = 0.0
         self._active_at, self._seen = time.monotonic(), self._jobs_seen()
         self._stopped_by: str | None = None
@@ -258,14 +260,15 @@ class _Service:
     def _rest(self) -> None:
         now, alarm = time.monotonic(), self._alarm.fileno()
         seconds = 0.05 if now < self._brisk_until else self._next_beat - now
-        for _ in range(_DOZING_BEATS if self._may_doze(now) else 0):
-            if self._watcher.rest(seconds, alarm):
+        dozing, self._status.pause_seconds = self._status.pause_seconds > 0, 0.0
+        for beats_left in range(_DOZING_BEATS if dozing else 0, -1, -1):
+            if dozing and self._tasks:
+                self._tasks.doze()
+            if self._watcher.rest(seconds, alarm) or not beats_left:
                 break
             self._send_to_peers([Beat(0, [])])
             self._health.loop_turned = time.monotonic()
             seconds, self._next_beat = HEARTBEAT_SECONDS, self._health.loop_turned + HEARTBEAT_SECONDS
-        else:
-            self._watcher.rest(seconds, alarm)
         with suppress(BlockingIOError):
             self._alarm.recv(4096)
         self._do(Component.SENSOR, self._reload)
@@ -330,6 +333,7 @@ class _Service:
         self._do(Component.SINK, self._fingerprinting.log_unknown_codes)
         if self._ipm:
             self._do(Component.SENSOR, self._ipm.reader.poke)
+        self._status.pause_seconds = _DOZING_BEATS * HEARTBEAT_SECONDS * self._may_doze(time.monotonic())
         self._do(Component.SINK, self._status.write)
         sd_notify.notify("WATCHDOG=1")
 

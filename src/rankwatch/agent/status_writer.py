@@ -39,6 +39,7 @@ class StatusWriter:
     earlier: EarlierFaults
     access: Access
     so_far: SoFar
+    pause_seconds: float = 0.0
 
     def __post_init__(self) -> None:
         config, boundary = self.config, self.engine.boundary
@@ -66,6 +67,7 @@ class StatusWriter:
             started=round(self._started, 3),
             time=round(time.time(), 3),
             monotonic=round(time.monotonic(), 3),
+            pause_seconds=self.pause_seconds,
             publish=publish,
             metrics=metrics,
             state=config.state and str(Path(config.state).absolute()),

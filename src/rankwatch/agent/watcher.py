@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from socket import socket as SocketType
 from typing import Protocol
@@ -14,7 +15,7 @@ from rankwatch.detect.warm_up import warm_up
 from rankwatch.judge.core.embedded import LocalJudge
 from rankwatch.log import log
 from rankwatch.records.finding import Requests
-from rankwatch.records.inputs import Input, Positions, Stop, Tick
+from rankwatch.records.inputs import Input, Positions, Received, Stop, Tick
 from rankwatch.records.model import Model
 from rankwatch.records.node_summary import NodeRequest
 from rankwatch.records.processes import Command
@@ -41,6 +42,7 @@ _WITHOUT_MPI_SECONDS = 0.25  # between ticks while only processes are followed; 
 _STALE_NS = 1_000_000_000
 _LAST_TICKS = 10  # ranks that outlive their launcher never stop sending
 _PROMPT_SECONDS = 1.0  # for which no tick is skipped after a scan, a timed handshake or a thread that was held up
+_GROUP_BYTES, _GROUP_BATCHES = 192 << 10, 64
 _BUSY_SECONDS, _STAYS_BUSY_SECONDS = 0.002, 1.0
 
 
@@ -114,7 +116,7 @@ class Watcher:
         elif time.monotonic_ns() - self._ticked_ns > _STALE_NS and self._ingest.wait(0):
             outputs += self._feed(self._tick())  # the engine dates a new job by its latest tick
         if self._is_quiet():
-            return outputs
+            outputs += self._await_tick()
         # The sensors go first, so that the last batches of a rank that has exited are already in the queue.
         sensed = self._poll()
         outputs += self._drain()
@@ -197,8 +199,9 @@ class Watcher:
         return self._budget.seconds_left(self.engine.settings.cpu_budget)
 
     def _drain(self) -> list[Output]:
-        batches = self._ingest.drain(self._seconds_left(), self._pids)
-        outputs = [output for received in batches for output in self._feed(received)]
+        outputs = []
+        for batches in _grouped(self._ingest.drain(self._seconds_left(), self._pids)):
+            outputs += self._recorded(batches, partial(self.engine.feed_batches, batches))
         if self._ingest.busy:
             self._busy_until = time.monotonic() + _STAYS_BUSY_SECONDS
         return outputs
@@ -223,13 +226,31 @@ class Watcher:
         return Tick(self._ticked_ns, time.time_ns(), time.process_time_ns(), samples, own_cpus)
 
     def _feed(self, record: Input) -> list[Output]:
+        return self._recorded([record], partial(self.engine.feed, record))
+
+    def _recorded(self, records: Sequence[Input], feed: Callable[[], list[Output]]) -> list[Output]:
+        """The trace comes first, so that it has the input on which the engine fails."""
         if self._trace:
             try:
-                self._trace.write(record)
+                for record in records:
+                    self._trace.write(record)
             except OSError as error:
                 log.error("recording_stopped", reason=error.strerror)
                 self._trace = None
-        outputs = self.engine.feed(record)
+        outputs = feed()
         for recorder in self.recorders:
-            recorder.take(record)
-        return self.judge.take(record, outputs) if self.judge else outputs
+            for record in records:
+                recorder.take(record)
+        return self.judge.take(records[-1], outputs) if self.judge else outputs
+
+
+def _grouped(batches: Iterable[Received]) -> Iterator[list[Received]]:
+    """A group is still in the processor's cache when it is booked, and does not hold the reader up for long."""
+    group, size = [], 0
+    for received in batches:
+        group.append(received)
+        if (size := size + len(received.payload)) > _GROUP_BYTES or len(group) >= _GROUP_BATCHES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

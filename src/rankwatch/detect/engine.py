@@ -1,8 +1,11 @@
 """The one object that the daemon, `replay` and training all drive. The same inputs give the same alerts."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
 
 from rankwatch.boundary import Boundary, Cap, Component
 from rankwatch.detect.accounts import Accounts
@@ -21,6 +24,19 @@ from rankwatch.observe.intake import Scored, Signals
 from rankwatch.observe.state.jobs import Job, Rank
 from rankwatch.observe.state.registry import OverQuotaError, Registry
 from rankwatch.observe.state.threads import Thread
+from rankwatch.observe.state.unpacking import (
+    AT,
+    CPU,
+    DIGEST,
+    END_NS,
+    EVENTS,
+    FOLDED,
+    HELD,
+    READINGS,
+    SEQUENCE,
+    TOTALS,
+    unpack,
+)
 from rankwatch.observe.state.validation import check_rows
 from rankwatch.records.alert import MAX_REGIONS, Alert, AlertState, FaultType
 from rankwatch.records.finding import Finding, Requests
@@ -44,11 +60,12 @@ from rankwatch.records.profile import JobEnd
 from rankwatch.records.samples import StackSamples
 from rankwatch.records.scheduled import NewTasks, ScheduledJob
 from rankwatch.records.settings import DetectionSettings
-from rankwatch.records.wire import EVENT, Batch, MalformedBatchError, decode_batch
+from rankwatch.records.wire import EVENT, READING, Batch, MalformedBatchError, decode_batch
 
 SCORED_EVENTS_A_TICK = 2_500_000  # for each whole core of budget; a late tick brings two flushes of every rank
 
-_MAX_WAITING_BYTES = 128 << 10  # of batches that are booked together; they should still be in the processor's cache
+_MAX_CORES = 8192  # as many as Linux can be built for
+_CHANGES = np.array([DIGEST, SEQUENCE, END_NS, CPU, FOLDED, EVENTS, READINGS, AT + TOTALS, TOTALS, AT + HELD, HELD])
 _HARDWARE_LASTS_NS = 12_000_000_000  # during a lasting fault it is read every 5 s
 _SILENT_NS = 350_000_000  # a rank that calls MPI sends every 200 ms
 
@@ -105,7 +122,7 @@ class Engine:
         self._stages: dict[Job, _Stages] = {}
         self._scans: deque[IndexedScan] = deque(maxlen=32)
         self._callers: tuple[int, list[tuple[int, int]]] = (0, [])
-        self._events_this_tick = self._waiting_bytes = 0
+        self._events_this_tick = 0
 
     @property
     def settings(self) -> DetectionSettings:
@@ -130,10 +147,9 @@ class Engine:
 
     def feed(self, record: Input) -> list[Output]:
         """Alerts and job ends come out at ticks. The first input must be one."""
-        node, self.scored, self.window_labels = self._node, [], []
         if isinstance(record, Received):
-            return self._receive(record)
-        self._book()
+            return self.feed_batches([record])
+        node, self.scored, self.window_labels = self._node, [], []
         match record:
             case Tick():
                 node.tick_before, node.tick, node.stopping, self._events_this_tick = node.tick, record, False, 0
@@ -164,6 +180,38 @@ class Engine:
                 node.stopping = node.threads.table.rows["ending"] = True
                 return self._step()
         return []
+
+    def feed_batches(self, batches: Sequence[Received]) -> list[Output]:
+        """As `feed` for each in turn. They share the calls of kernels, which cost more than their events do."""
+        (data, heads), self.scored, self.window_labels = unpack([one.payload for one in batches]), [], []
+        outputs: list[Output] = []
+        turns: dict[Job, list[int]] = defaultdict(list)
+        tally, now_ns, budget = self.tally, self._node.tick.now_ns, SCORED_EVENTS_A_TICK * self.settings.cpu_budget
+        for index, changes in enumerate(heads[:, _CHANGES].tolist()):
+            digest, sequence, end_ns, cpu, folded, events, readings, totals_at, totals, held_at, held = changes
+            if thread := self.registry.going_on(batches[index], digest, sequence):
+                totals, held = data[totals_at : totals_at + totals], data[held_at : held_at + held]
+                thread.rank.go_on(thread.number, sequence, totals, held, end_ns, now_ns)
+            else:
+                self._book(data, heads, turns)  # before their threads change
+                if not (thread := self._admit(batches[index], digest, outputs)):
+                    continue
+            job, events = thread.job, events // EVENT.itemsize
+            job.events += events + folded
+            tally.events += events + folded
+            tally.batches += 1
+            if len(job.cores) < _MAX_CORES:
+                job.cores.add(cpu)
+            self._events_this_tick += events
+            if shedding := self._events_this_tick > budget:
+                tally.events_shed += events - readings // READING.itemsize
+            turns[job] += index, thread.slot, shedding
+            if not thread.digest:
+                self._book(data, heads, turns)
+                if thread.rank.left:  # a rank's last batches can come after the news of its exit
+                    self.registry.threads.end(thread.rank)
+        self._book(data, heads, turns)
+        return outputs
 
     def reconfigure(self, settings: DetectionSettings) -> None:
         """Running jobs get the new settings too. The length of a window must stay."""
@@ -217,69 +265,53 @@ class Engine:
             return self.accounts.add_to(job, end)
         return end
 
-    def _receive(self, received: Received) -> list[Output]:
+    def _admit(self, received: Received, digest: int, outputs: list[Output]) -> Thread | None:
+        """For a batch that is not more of the same. Returns the thread on which to book it, if there is one."""
         try:
             batch = decode_batch(received.payload)
-            check_rows(batch)
-            self._take(received, batch)
+            if not digest:
+                check_rows(batch)
+                raise MalformedBatchError("it has a key twice")
+            return self._take(received, batch, digest)
         except (MalformedBatchError, OverQuotaError) as error:
             reason = "quota" if isinstance(error, OverQuotaError) else "malformed"
             self.tally.rejected[reason] += 1
-            return [Rejected(reason, str(error), received.uid, received.pid)]
+            outputs.append(Rejected(reason, str(error), received.uid, received.pid))
         except Exception as error:
             self.boundary.contain(error, Component.BATCH, "batch")
-        return []
+        return None
 
-    def _take(self, received: Received, batch: Batch) -> None:
-        if thread := self.registry.going_on(received, batch):
-            self._count(thread.job, thread.rank, batch)
-            self._queue(thread, batch)
-            self._waiting_bytes += len(received.payload)
-            if self._waiting_bytes > _MAX_WAITING_BYTES:
-                self._book()
-            return
-        self._book()  # the batches that wait must be booked before their threads change
-        job, rank = self.registry.admit(received, batch, self.model, self._node.tick.now_ns)
+    def _take(self, received: Received, batch: Batch, digest: int) -> Thread | None:
+        message, tally, now_ns = batch.message, self.tally, self._node.tick.now_ns
+        job, rank = self.registry.admit(received, batch, self.model, now_ns)
         if job not in self._stages:
             self._begin(job)
         if not rank.threads:
-            self.accounts.note_rank(job, rank, batch.message.end_ns)
-        try:
-            self._count(job, rank, batch)
-            if thread := self.signals.thread_of(job, rank, batch):
-                self._queue(thread, batch)
-                self._book()
-            else:
-                self.tally.events_shed += len(batch.events)
-                if not rank.left:
-                    self.boundary.reach(Cap.THREADS)
-        finally:
-            if rank.left:  # a rank's last batches can come after the news of its exit
-                self.registry.threads.end(rank)
-
-    def _count(self, job: Job, rank: Rank, batch: Batch) -> None:
-        message, tally = batch.message, self.tally
-        events = len(message.events) // EVENT.itemsize + message.folded
-        job.events += events
-        tally.events += events
-        tally.batches += 1
-        if dropped := rank.update(batch, self._node.tick.now_ns):
-            job.events_dropped += dropped
-            tally.events_dropped += dropped
-        if paper := self._stages[job].paper:
+            self.accounts.note_rank(job, rank, message.end_ns)
+        dropped = rank.update(batch, now_ns, digest)
+        job.events_dropped += dropped
+        tally.events_dropped += dropped
+        if paper := self._stages[job].paper:  # it is booked too, since the summary and the scans need the signals
             paper.take(rank, batch)
+        if thread := self.signals.thread_of(job, rank, batch):
+            self.signals.take_batch(thread, batch)
+            thread.digest = 0 if paper or message.last or rank.left or rank.own_ending else digest
+            return thread
+        job.events += len(batch.events) + message.folded
+        tally.events += len(batch.events) + message.folded
+        tally.events_shed += len(batch.events)
+        tally.batches += 1
+        if rank.left:
+            self.registry.threads.end(rank)
+        else:
+            self.boundary.reach(Cap.THREADS)
+        return None
 
-    def _queue(self, thread: Thread, batch: Batch) -> None:
-        """Under the paper's method too, since the summary and the scans need the signals."""
-        settings = self._node.settings
-        self._events_this_tick += len(batch.message.events) // EVENT.itemsize
-        if shedding := self._events_this_tick > SCORED_EVENTS_A_TICK * settings.cpu_budget:
-            self.tally.events_shed += len(batch.events) - len(batch.readings)
-        self.signals.take_batch(thread, batch, settings, shedding)
-
-    def _book(self) -> None:
-        self._waiting_bytes = 0
-        self.scored += self.signals.book_batches(self.settings.window_seconds)
+    def _book(self, data: bytes, heads: NDArray[np.int64], turns: dict[Job, list[int]]) -> None:
+        for job, own in turns.items():
+            with self.boundary.around(Component.BATCH, "batch"):
+                self.scored.append(self.signals.book_batches(job, data, heads, own, self.settings))
+        turns.clear()
 
     def _begin(self, job: Job) -> None:
         settings, application, paper = self.settings, self.model.applications.get(job.application or ""), None

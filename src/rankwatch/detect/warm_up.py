@@ -6,10 +6,11 @@ import numpy as np
 from rankwatch.detect import clustering
 from rankwatch.detect.engine import Engine
 from rankwatch.observe.region_time import COMPARISON_NS
+from rankwatch.observe.state.validation import check_rows
 from rankwatch.records.inputs import Received, Tick
 from rankwatch.records.model import Model
 from rankwatch.records.settings import DetectionSettings
-from rankwatch.records.wire import WIRE_VERSION, Message
+from rankwatch.records.wire import WIRE_VERSION, Message, decode_batch
 
 
 def warm_up(model: Model) -> None:
@@ -20,7 +21,8 @@ def warm_up(model: Model) -> None:
         modules=[], counters=[], totals=b"", contexts=b"", events=b"", readings=b"",
     )  # fmt: skip
     engine = Engine(DetectionSettings(host="warm-up"), model)
-    engine.feed(Received(uid=0, pid=1, payload=msgspec.msgpack.encode(empty)))
+    engine.feed(Received(uid=0, pid=1, payload=(payload := msgspec.msgpack.encode(empty))))
+    check_rows(decode_batch(payload))
     engine.feed(Tick(now_ns=COMPARISON_NS, unix_ns=1, own_cpu_ns=0))
     interval = np.zeros(1, clustering.INTERVAL)[0]
     clustering.add_label(interval, 0.0, 0.0, 0.0)

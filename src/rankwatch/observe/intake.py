@@ -1,15 +1,13 @@
 """Keeps the signals of every thread up to date from batches and ticks, and makes observations of them."""
 
 import math
-import struct
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rankwatch.boundary import Boundary, Cap, Component
+from rankwatch.boundary import Boundary, Cap
 from rankwatch.kernels import kernel
 from rankwatch.observe.abnormality import SCORE, score_events
 from rankwatch.observe.circumstances import circumstances_of
@@ -34,28 +32,34 @@ from rankwatch.observe.state.jobs import Job, Rank
 from rankwatch.observe.state.quotas import MAX_CONTEXTS_A_USER
 from rankwatch.observe.state.registry import Registry
 from rankwatch.observe.state.threads import Thread
+from rankwatch.observe.state.unpacking import (
+    CONTEXTS,
+    CPU,
+    END_NS,
+    EVENTS,
+    INIT_NS,
+    PROBES,
+    READINGS,
+    START_NS,
+    TOTALS,
+    table_of,
+)
 from rankwatch.observe.time_use import TIME_USE, note_time_use
 from rankwatch.observe.waiting_windows import book_samples, close_windows
 from rankwatch.observe.windows import WINDOWS
 from rankwatch.records.alert import Region
 from rankwatch.records.inputs import SAMPLE, WORKER, Hardware, Tick, UsualSpeed
 from rankwatch.records.settings import DetectionSettings
-from rankwatch.records.wire import CLOCK, CONTEXT, EVENT, PROBE, READING, UNITS, Batch
+from rankwatch.records.wire import CLOCK, CONTEXT, EVENT, PROBE, READING, TOTAL, UNITS, Batch
 
-_MAX_CORES = 8192  # as many as Linux can be built for
+_CONTEXT_BYTES, _TOTAL_BYTES = CONTEXT.itemsize, TOTAL.itemsize
 _INSTRUCTIONS, _CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
-_HEAD_FIELDS = (
-    *("slot", "init_ns", "start_ns", "end_ns", "cpu", "last", "warm", "shedding", "instructions_at", "cycles_at"),
-    *("contexts", "events", "readings", "probes", "roles"),  # the bytes of each table
-)
-_HEAD = np.dtype([(name, "i8") for name in _HEAD_FIELDS])
-_pack_head = struct.Struct("q" * len(_HEAD_FIELDS)).pack
+_SENDER = np.dtype([("instructions_at", "i2"), ("cycles_at", "i2"), ("last", "?")])  # alike in most batches
 
 
 class Scored(NamedTuple):
     job: Job
-    batches: Sequence[Batch]
-    scores: NDArray[Any]  # a SCORE row for each of their events
+    scores: NDArray[Any]  # a SCORE row for each event of its batches
 
 
 class Signals:
@@ -72,7 +76,7 @@ class Signals:
         self.histories = threads.new_table(HISTORY)
         self.observations = self._buffer = np.zeros(16, OBSERVATION)  # those of the latest tick
         self.busy_siblings: dict[int, frozenset[int]] = {}  # by slot: the other hardware threads of its core
-        self._waiting: dict[Job, list[tuple[Any, ...]]] = defaultdict(list)  # each batch, its head and its tables
+        self._senders = threads.new_table(_SENDER)
         self._circumstances = threads.new_table(np.dtype(np.int64))
         self._clean: tuple[NDArray[np.float32], NDArray[np.float32]] | None = None  # with its table of -log p
         self._earlier_probes = math.inf, math.inf
@@ -91,30 +95,37 @@ class Signals:
             thread.number, threads.changes = message.thread, threads.changes + 1
         return thread
 
-    def take_batch(self, thread: Thread, batch: Batch, settings: DetectionSettings, shedding: bool) -> None:
-        """It waits for `book_batches`, because a call from Python costs more than a batch's events do."""
-        message, job, names, instructions_at, cycles_at = batch.message, thread.job, batch.message.counters, -1, -1
-        if len(job.cores) < _MAX_CORES:
-            job.cores.add(message.cpu)
-        if names and _INSTRUCTIONS in names and _CYCLES in names:
-            instructions_at, cycles_at = names.index(_INSTRUCTIONS), names.index(_CYCLES)
-        probes = message.probes if settings.probes else b""
-        head = _pack_head(
-            thread.slot, message.init_ns, message.start_ns, message.end_ns, message.cpu, message.last,
-            settings.event_scoring and message.start_ns >= job.warm_from_ns, shedding, instructions_at, cycles_at,
-            len(message.contexts), len(message.events), len(message.readings), len(probes), len(batch.roles),
-        )  # fmt: skip
-        tables = message.contexts, message.events, message.readings, probes, batch.roles
-        self._waiting[job].append((batch, head, *tables))
+    def take_batch(self, thread: Thread, batch: Batch) -> None:
+        """Notes what the thread's next batches are likely to repeat."""
+        sender, names = self._senders.rows[thread.slot], batch.message.counters
+        counted = _INSTRUCTIONS in names and _CYCLES in names
+        sender["instructions_at"], sender["cycles_at"] = (
+            map(names.index, (_INSTRUCTIONS, _CYCLES)) if counted else (-1, -1)
+        )
+        sender["last"], thread.roles = batch.message.last, batch.roles
 
-    def book_batches(self, window_seconds: float) -> list[Scored]:
-        """Scores the batches that wait, and brings the signals up to date with them."""
-        scored, by_job, self._waiting = [], self._waiting, defaultdict(list)
-        for job, waiting in by_job.items():
-            with self._boundary.around(Component.BATCH, "batch"):
-                batches, *tables = zip(*waiting, strict=True)
-                scored.append(Scored(job, batches, self._book(job, window_seconds, *map(b"".join, tables))))
-        return scored
+    def book_batches(
+        self, job: Job, data: bytes, heads: NDArray[np.int64], turns: Sequence[int], settings: DetectionSettings
+    ) -> Scored:
+        """Scores some of the unpacked batches, and brings the signals up to date with them.
+
+        `turns` has three numbers for each: the row of its head, its thread's slot, and whether it is shed.
+        """
+        baseline, usage, chosen = job.baseline, self._registry.usage[job.uid], np.array(turns).reshape(-1, 3)
+        used, (contexts, event_bytes) = baseline.used, _contexts_of(data, heads, chosen)
+        row_of, scores = (
+            baseline.rows_of(contexts, MAX_CONTEXTS_A_USER - usage.contexts),
+            np.zeros(event_bytes // EVENT.itemsize, SCORE),
+        )
+        usage.contexts += baseline.used - used
+        roles = b"".join([self._threads.by_slot[slot].roles for slot in turns[1::3]])
+        _book_batches(
+            data, heads, chosen, roles, row_of, baseline.rows, self._senders.rows, self._threads.table.rows,
+            self.windows.rows, self.waits.rows, self.progress.rows, self.timings.rows, self.regions.rows,
+            self.speeds.rows, self.time_use.rows, float(job.warm_from_ns) if settings.event_scoring else math.inf,
+            settings.probes, self._clock_offset, settings.window_seconds, scores,
+        )  # fmt: skip
+        return Scored(job, scores)
 
     def take_tick(
         self, tick: Tick, before: Tick, settings: DetectionSettings, crowded: Iterable[int], stopping: bool = False
@@ -190,20 +201,6 @@ class Signals:
             return None
         return UsualSpeed(*np.exp(np.median(speeds["value"][slots][:, [CLOCK, UNITS]], axis=0)).tolist())
 
-    def _book(
-        self, job: Job, window_seconds: float, heads: bytes, contexts: bytes, events: bytes, *tables: bytes
-    ) -> NDArray[Any]:
-        baseline, usage, (readings, probes, roles) = job.baseline, self._registry.usage[job.uid], tables
-        used, scores = baseline.used, np.zeros(len(events) // EVENT.itemsize, SCORE)
-        row_of = baseline.rows_of(np.frombuffer(contexts, CONTEXT), MAX_CONTEXTS_A_USER - usage.contexts)
-        usage.contexts += baseline.used - used
-        _book_batches(
-            heads, contexts, events, readings, probes, roles, row_of, baseline.rows, self._threads.table.rows,
-            self.windows.rows, self.waits.rows, self.progress.rows, self.timings.rows, self.regions.rows,
-            self.speeds.rows, self.time_use.rows, self._clock_offset, window_seconds, scores,
-        )  # fmt: skip
-        return scores
-
     def _open(self, job: Job, rank: Rank, tid: int, number: int | None, cpu: int) -> Thread | None:
         if thread := self._registry.open_thread(job, rank, tid, number, cpu):
             self.windows.rows[thread.slot]["next"] = self._window
@@ -228,15 +225,27 @@ class Signals:
 
 
 @kernel(allocates=True, entry=True)
+def _contexts_of(joined: bytes, heads: NDArray[np.int64], turns: NDArray[np.int64]) -> tuple[NDArray[Any], int]:
+    """The ids of those batches' contexts, and the size of their events."""
+    data, context_bytes, event_bytes, count = np.frombuffer(joined, np.uint8), 0, 0, 0
+    for turn in turns:
+        context_bytes, event_bytes = context_bytes + heads[turn[0], CONTEXTS], event_bytes + heads[turn[0], EVENTS]
+    contexts = np.empty(context_bytes // _CONTEXT_BYTES, CONTEXT)
+    for turn in turns:
+        for context in np.frombuffer(table_of(data, heads[turn[0]], CONTEXTS), CONTEXT):
+            contexts[count]["id"], count = context["id"], count + 1
+    return contexts, event_bytes
+
+
+@kernel(allocates=True, entry=True)
 def _book_batches(
-    heads: bytes,
-    all_contexts: bytes,
-    all_events: bytes,
-    all_readings: bytes,
-    all_probes: bytes,
+    joined: bytes,
+    heads: NDArray[np.int64],
+    turns: NDArray[np.int64],
     all_roles: bytes,
     all_row_of: NDArray[np.int32],
     rows: NDArray[Any],
+    senders: NDArray[Any],
     threads: NDArray[Any],
     windows: NDArray[Any],
     waits: NDArray[Any],
@@ -245,43 +254,40 @@ def _book_batches(
     regions: NDArray[Any],
     speeds: NDArray[Any],
     time_use: NDArray[Any],
+    warm_from_ns: float,
+    probing: bool,
     clock_offset: float,
     window_seconds: float,
     all_scores: NDArray[Any],
 ) -> None:
-    """Each table of the batches comes joined, and each head says how much of it is one batch's."""
-    contexts_left, events_left = np.frombuffer(all_contexts, CONTEXT), np.frombuffer(all_events, EVENT)
-    readings_left, probes_left = np.frombuffer(all_readings, READING), np.frombuffer(all_probes, PROBE)
-    roles_left = np.frombuffer(all_roles, np.uint8)
-    for head in np.frombuffer(heads, _HEAD):
-        contexts, contexts_left = _split(contexts_left, head["contexts"] // contexts_left.itemsize)
-        events, events_left = _split(events_left, head["events"] // events_left.itemsize)
-        readings, readings_left = _split(readings_left, head["readings"] // readings_left.itemsize)
-        probes, probes_left = _split(probes_left, head["probes"] // probes_left.itemsize)
-        roles, roles_left = _split(roles_left, head["roles"])
-        row_of, all_row_of = _split(all_row_of, len(contexts))
-        scores, all_scores = _split(all_scores, len(events))
-        slot, start_ns, end_ns, shedding = head["slot"], head["start_ns"], head["end_ns"], head["shedding"] != 0
+    data, roles = np.frombuffer(joined, np.uint8), np.frombuffer(all_roles, np.uint8)
+    for turn in turns:
+        head, slot, shedding, sender = heads[turn[0]], turn[1], turn[2] != 0, senders[turn[1]]
+        contexts = np.frombuffer(table_of(data, head, CONTEXTS), CONTEXT)
+        events = np.frombuffer(table_of(data, head, EVENTS), EVENT)
+        readings = np.frombuffer(table_of(data, head, READINGS), READING)
+        probes = np.frombuffer(table_of(data, head, PROBES)[: head[PROBES] * probing], PROBE)
+        row_of, all_row_of = all_row_of[: len(contexts)], all_row_of[len(contexts) :]
+        scores, all_scores = all_scores[: len(events)], all_scores[len(events) :]
+        start_ns, end_ns = head[START_NS], head[END_NS]
         thread, sampled, start = threads[slot], waits[slot]["sampled_until_ns"] > 0, start_ns * 1e-9
         score_events(events, readings, row_of, rows, shedding, scores)
         classify_events(
-            contexts, events, readings, row_of, rows, windows[slot], sampled, start, window_seconds, head["warm"] != 0,
-            shedding, scores,
+            contexts, events, readings, row_of, rows, windows[slot], sampled, start, window_seconds,
+            start_ns >= warm_from_ns, shedding, scores,
         )  # fmt: skip
         note_regions(contexts, events, readings, row_of, timings[slot], regions[slot], (end_ns - start_ns) * 1e-9)
-        if head["cycles_at"] >= 0:
-            note_counts(contexts, events, readings, row_of, regions[slot], head["instructions_at"], head["cycles_at"])
+        if sender["cycles_at"] >= 0:
+            note_counts(
+                contexts, events, readings, row_of, regions[slot], sender["instructions_at"], sender["cycles_at"]
+            )
         note_probes(probes, readings, speeds[slot])
         note_progress(contexts, events, readings, progress[slot], start_ns, end_ns)
-        init = head["init_ns"] * 1e-9
+        init = head[INIT_NS] * 1e-9
         note_time_use(contexts, events, readings, probes, roles, time_use[slot], start, init, clock_offset)
+        roles = roles[head[TOTALS] // _TOTAL_BYTES :]
         thread["events_until_ns"] = max(thread["events_until_ns"], end_ns)  # a batch may come after a later one
-        thread["cpu"], thread["ending"] = head["cpu"], head["last"] != 0
-
-
-@kernel(allocates=True, inline="always")
-def _split(table: NDArray[Any], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    return table[:count], table[count:]
+        thread["cpu"], thread["ending"] = head[CPU], sender["last"]
 
 
 def _daemon_seconds(tick: Tick, before: Tick, cpus: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -19,7 +19,7 @@ _PUBLIC_CULPRIT = ("pid", "tid", "comm", "uid", "parents", "cgroup", "service", 
 _PUBLIC_EVIDENCE = ("finding", "share", "hosts")
 _PUBLIC_STATUS = (
     *("schema", "host", "pid", "started", "time", "monotonic", "publish", "metrics", "state", "job_folder"),
-    *("sees_other_users", "repaired"),
+    *("sees_other_users", "repaired", "pause_seconds"),
 )
 _HIDDEN_PROBLEM = "only an administrator sees the reason"
 

@@ -28,6 +28,7 @@ class Status(Struct, frozen=True, kw_only=True):
     started: float
     time: float
     monotonic: float  # by which a reader tells its age, whatever the wall clock has done
+    pause_seconds: float = 0.0  # by which the next comes later than usual, since the node has long been idle
     publish: str
     metrics: str
     state: str | None

@@ -66,7 +66,7 @@ class OwnTime:
         with suppress(OSError):
             for tid in set(procfs.thread_ids(pid)) - {threading.get_native_id()}:
                 with suppress(OSError):
-                    self._run_ns[tid] = procfs.thread_run_ns(pid, tid)
+                    self._run_ns[tid] = time.clock_gettime_ns(~tid << 3 | 6)  # the id that pthread_getcpuclockid gives
                     if (run_ns := self._run_ns[tid] - before.get(tid, 0)) > 0:
                         ran[procfs.task_stat(pid, tid).cpu] += run_ns
         return ran

@@ -136,7 +136,7 @@ def thread_run_ns(pid: int, tid: int) -> int:
 
 
 def thread_ids(pid: int) -> list[int]:
-    return [int(entry.name) for entry in (PROC / f"{pid}/task").iterdir()]
+    return list(map(int, os.listdir(f"{PROC}/{pid}/task")))  # noqa: PTH208
 
 
 def process_ids() -> list[int]:

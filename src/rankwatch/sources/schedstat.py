@@ -23,6 +23,7 @@ MAX_WORKERS = 2048
 _NOTABLE_NS = 10_000_000
 _DOZING_SAMPLES = 4  # after which its state is read only once in twice as many
 _CENSUS_NS = 1_000_000_000
+_BINDINGS_NS = 10_000_000_000  # between two readings, while no thread is held up; they only explain why one is
 # On a tickless CPU, the run time of a thread that has it to itself is booked once a second. So one that is runnable
 # and stands still is taken to be running, for this long; unless it has had to wait for the CPU within this time.
 _BOOKING_NS = 1_500_000_000
@@ -83,7 +84,7 @@ class Sampler:
         self._asked_for: Collection[tuple[int, int]] = ()
         self._censuses: dict[int, Census] = {}
         self._disk_waits = _DiskWaits()
-        self._sampled_ns = self._counted_ns = 0
+        self._sampled_ns = self._counted_ns = self._bindings_due_ns = 0
 
     def sample(self, threads: Collection[tuple[int, int]]) -> bytes:
         """SAMPLE rows for these (pid, tid) pairs, and for their workers. A thread that cannot be read has none."""
@@ -105,9 +106,13 @@ class Sampler:
         if flags & _GONE:
             self._keep(alive := samples["flags"] != _GONE)
             samples = samples[alive]
+        if self.held_up:
+            self._bindings_due_ns = 0
         if census_is_due:
             self._adopt_workers(min(now_ns - self._counted_ns, 2 * _CENSUS_NS))
-            self._note_bindings()
+            if now_ns >= self._bindings_due_ns:
+                self._bindings_due_ns = now_ns + _BINDINGS_NS
+                self._note_bindings()
             self._counted_ns = now_ns
         return samples.tobytes()
 
@@ -147,6 +152,7 @@ class Sampler:
             path = os.fsencode(f"{procfs.PROC}/{pid}/task/{tid}/stat").ljust(_THREAD["stat_path"].itemsize, b"\0")
             rows.append((pid, tid, descriptor, flags, 0, 0, 0, _BOOKING_NS, 0, 0, 0, np.frombuffer(path, np.uint8)))
         if rows:
+            self._bindings_due_ns = 0
             self._threads = np.concatenate([self._threads, np.array(rows, _THREAD)])
 
     def _adopt_workers(self, since_ns: int) -> None:

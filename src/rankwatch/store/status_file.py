@@ -93,6 +93,6 @@ def _read_file(socket: str) -> Status:
 
 
 def _unless_stuck(socket: str, status: Status) -> Status:
-    if (age := abs(time.monotonic() - status.monotonic)) > STALE_SECONDS:
+    if (age := abs(time.monotonic() - status.monotonic)) > STALE_SECONDS + status.pause_seconds:
         raise RankwatchError(f"the daemon at {socket} (pid {status.pid}) has been stuck for {age:.0f} s; {_MEND}")
     return status

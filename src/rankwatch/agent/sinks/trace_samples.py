@@ -21,7 +21,7 @@ from rankwatch.records.heartbeat import Beat
 from rankwatch.records.inputs import Input, Received, Stop, Tick
 from rankwatch.records.samples import StackSamples
 from rankwatch.records.truth import SAMPLED, Truth
-from rankwatch.records.wire import decode_batch
+from rankwatch.records.wire import MalformedBatchError, decode_batch
 from rankwatch.sources.users import gid_of
 from rankwatch.store.trace import TraceWriter
 from rankwatch.store.truth import write_truth
@@ -73,10 +73,9 @@ class TraceSamples:
 
     def _take(self, record: Input) -> None:
         if isinstance(record, Received) and self._engine.jobs_seen > self._serial:
-            self._serial = self._engine.jobs_seen
-            self._begin(record)
+            self._begin(record)  # the engine takes batches in groups, so this one need not be the new job's
         if isinstance(record, Tick):
-            self._tick = record
+            self._tick, self._serial = record, self._engine.jobs_seen
         # Training needs no stacks, and these name the functions of every user on the node.
         if not (sample := self._sample) or isinstance(record, StackSamples):
             return
@@ -88,8 +87,12 @@ class TraceSamples:
 
     def _begin(self, first: Received) -> None:
         if self._tick and not self._sample and self._tick.now_ns >= self._due_ns:
-            message = decode_batch(first.payload).message
-            if message.sequence == 0 and (job := self._engine.jobs.get((first.uid, message.run))):
+            try:
+                message = decode_batch(first.payload).message
+            except MalformedBatchError:
+                return
+            job = self._engine.jobs.get((first.uid, message.run))
+            if message.sequence == 0 and job and job.serial > self._serial:
                 application = " with ".join([f"{message.program}{SAMPLED}{first.uid}", *message.counters])
                 self._sample = _Sample(job, application, self._tick)
 

@@ -14,9 +14,10 @@ from rankwatch.lab.training.replay import Replay
 from rankwatch.observe.state.jobs import Job
 from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
+from rankwatch.records.inputs import Received
 from rankwatch.records.model import Model
 from rankwatch.records.truth import Injection, Truth
-from rankwatch.records.wire import Batch
+from rankwatch.records.wire import Batch, decode_batch
 from rankwatch.store.trace import TraceCutShortError, TraceDamagedError
 from rankwatch.store.truth import TRUTH_NAME, read_truth
 
@@ -101,11 +102,10 @@ class _Gatherer:
 
     def _messages(self) -> Iterator[tuple[float, Alert]]:
         try:
-            for _, outputs in self._replay.steps():
-                for job, batches, scores in self._replay.engine.scored:
-                    for batch in batches:
-                        own, scores = scores[: len(batch.events)], scores[len(batch.events) :]
-                        self._take(job, batch, own)
+            for record, outputs in self._replay.steps():
+                for job, scores in self._replay.engine.scored:
+                    assert isinstance(record, Received)
+                    self._take(job, decode_batch(record.payload), scores)
                 yield from self._replay.messages_in(outputs)
         except TraceCutShortError:
             self._note_damage("the trace is cut short, so the end of the run is missing")

@@ -42,7 +42,7 @@ class Baseline:
 
     def __init__(self) -> None:
         self.keys = np.zeros(2 * MAX_CONTEXTS, np.uint64)
-        self.slots = np.zeros(2 * MAX_CONTEXTS, np.int32)
+        self.slots = np.zeros(2 * MAX_CONTEXTS, np.int16)
         self.rows = np.zeros(4, HISTORY)
         self.used = 1
 
@@ -59,7 +59,7 @@ class Baseline:
     def add(self, learnt: NDArray[Any]) -> None:
         contexts = np.zeros(len(learnt) - 1, CONTEXT)
         contexts["id"] = learnt["id"][1:]
-        rows = np.concatenate([[POOLED], self.rows_of(np.frombuffer(contexts.tobytes(), CONTEXT))])
+        rows = np.concatenate([[POOLED], self.rows_of(contexts)])
         for name in _LEARNT_FIELDS:
             np.add.at(self.rows[name], rows, learnt[name])
 
@@ -74,7 +74,7 @@ class Baseline:
 @kernel(entry=True)
 def _find_rows(
     keys: NDArray[np.uint64],
-    slots: NDArray[np.int32],
+    slots: NDArray[np.int16],
     used: int,
     most: int,
     contexts: NDArray[Any],

@@ -33,6 +33,7 @@ class ThreadTotals(Struct, gc=False):
     totals: bytes
     modules: list[str]
     paths: bytes
+    digest: int  # of the fields that seldom change
 
     def by_call(self) -> Iterator[tuple[str, CallTotal]]:
         for name, (count, nanoseconds, size) in zip(
@@ -67,13 +68,6 @@ class Rank:
     def held(self) -> tuple[int, ...]:
         """As many of `records.trends.HELD` as it could count."""
         return struct.unpack_from(f"<{len(self.packed_held) // 8}q", self.packed_held)
-
-    def goes_on_with(self, batch: Batch) -> bool:
-        """Whether this is a known thread's next batch, and names no new call or module."""
-        message, before = batch.message, self.threads.get(batch.message.thread)
-        if not before or message.sequence <= before.sequence:
-            return False
-        return before.calls is batch.calls and len(before.modules) == len(message.modules)
 
     def is_superseded_by(self, batch: Batch) -> bool:
         """Whether this batch is of a later program in the same run that has the same pid, by exec or by reuse."""
@@ -140,15 +134,23 @@ class Rank:
     def totals(self) -> int:
         return sum(_THREAD_WEIGHT + len(thread.calls) + len(thread.modules) for thread in self.threads.values())
 
-    def update(self, batch: Batch, now_ns: int) -> int:
+    def go_on(self, thread: int | None, sequence: int, totals: bytes, held: bytes, end_ns: int, now_ns: int) -> None:
+        """As `update`, for a thread's next batch that has the digest of the one before."""
+        before = self.threads[thread or 0]
+        before.sequence, before.totals, self.heard_ns, self.position_is_newer = sequence, totals, now_ns, False
+        if end_ns >= self.end_ns:
+            self.packed_held, self.end_ns = held, end_ns
+
+    def update(self, batch: Batch, now_ns: int, digest: int = 0) -> int:
         """Returns how many more events the shim has dropped."""
         message = batch.message
         before = self.threads.get(message.thread)
         if before and message.sequence <= before.sequence:
             return 0
         self.threads[message.thread] = ThreadTotals(
-            message.sequence, message.dropped, batch.calls, batch.roles, message.totals, message.modules, message.paths
-        )
+            message.sequence, message.dropped, batch.calls, batch.roles, message.totals, message.modules, message.paths,
+            digest,
+        )  # fmt: skip
         self.heard_ns, self.beacon = now_ns, message.beacon
         self.position_is_newer = False
         if message.abort_code is not None:

@@ -21,15 +21,13 @@ class Registry:
         self.usage: dict[int, UserUsage] = {}  # by uid
         self._owners: dict[int, tuple[Job, Rank]] = {}  # by pid, which is in one run at a time
 
-    def going_on(self, received: Received, batch: Batch) -> Thread | None:
-        """The watched thread whose next batch this is, if the batch neither begins nor ends anything."""
-        message = batch.message
-        thread = self.threads.by_id.get((received.pid, message.tid if message.pid == received.pid else received.pid))
-        if not thread or thread.number != message.thread or message.last or message.finalized:
-            return None
-        job, rank = thread.job, thread.rank
-        same_run = job.uid == received.uid and job.run == message.run
-        return thread if same_run and not (rank.finalized or rank.exited) and rank.goes_on_with(batch) else None
+    def going_on(self, received: Received, digest: int, sequence: int) -> Thread | None:
+        """The watched thread whose next batch this is, if the batch neither begins, ends nor names anything new."""
+        for thread in self.threads.of_process(received.pid) if digest else ():
+            if thread.digest == digest and thread.job.uid == received.uid and not thread.rank.left:
+                before = thread.rank.threads.get(thread.number or 0)
+                return thread if before and before.digest == digest and sequence > before.sequence else None
+        return None
 
     def admit(self, received: Received, batch: Batch, model: Model, now_ns: int) -> tuple[Job, Rank]:
         """The sender's job and rank, which may be new."""

@@ -33,6 +33,8 @@ class Thread:
     tid: int
     slot: int
     number: int | None  # in its rank's batches; None for a worker
+    digest: int = 0  # of its latest batch; 0 if the next must be decoded in full
+    roles: bytes = b""  # of that batch's calls
 
     @property
     def victim(self) -> Victim:

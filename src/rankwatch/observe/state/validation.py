@@ -1,11 +1,12 @@
 """numba checks no bounds, so every row of a batch is checked here before another kernel sees it."""
 
 import math
+from typing import Any
 
-import numpy as np
+from numpy.typing import NDArray
 
 from rankwatch.kernels import kernel
-from rankwatch.records.wire import CONTEXT, EVENT, POLLS, READING, Batch, MalformedBatchError
+from rankwatch.records.wire import POLLS, Batch, MalformedBatchError
 
 _MAX_SECONDS = 1e8
 _PROBLEMS = (
@@ -17,16 +18,16 @@ _PROBLEMS = (
 
 
 def check_rows(batch: Batch) -> None:
-    message = batch.message
-    problem = _first_problem(message.contexts, message.events, message.readings, len(batch.calls), len(message.modules))
-    if problem:
+    if problem := first_problem(
+        batch.contexts, batch.events, batch.readings, len(batch.calls), len(batch.message.modules)
+    ):
         raise MalformedBatchError(_PROBLEMS[problem])
 
 
-@kernel(allocates=True, entry=True)
-def _first_problem(context_bytes: bytes, event_bytes: bytes, reading_bytes: bytes, calls: int, modules: int) -> int:
-    """It takes bytes, because making an array in Python costs more than checking it."""
-    contexts, events = np.frombuffer(context_bytes, CONTEXT), np.frombuffer(event_bytes, EVENT)
+@kernel()
+def first_problem(
+    contexts: NDArray[Any], events: NDArray[Any], readings: NDArray[Any], calls: int, modules: int
+) -> int:
     for context in contexts:
         if context["call"] >= calls or context["module"] >= modules or context["kind"] > POLLS:
             return 1
@@ -34,7 +35,7 @@ def _first_problem(context_bytes: bytes, event_bytes: bytes, reading_bytes: byte
         if event["context"] >= len(contexts) or not _is_duration(event["seconds"]):
             return 2
     previous = -1
-    for reading in np.frombuffer(reading_bytes, READING):
+    for reading in readings:
         if not previous < reading["event"] < len(events):
             return 3
         if not (_is_duration(reading["span_seconds"]) and _is_duration(reading["off_cpu_seconds"])):

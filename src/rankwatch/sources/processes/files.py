@@ -57,14 +57,15 @@ class FileLedger:
     def note_blocked(self, path: str, seconds: float) -> None:
         self._files[path].seconds += seconds
 
-    def update(self, network: Network) -> None:
+    def update(self, network: Network) -> bool:
+        """Returns whether it has read or written notably since the last time that it had."""
         self.counts = now = self._private.io_counts(self._pid)
         before, carried = self._counted, Network(*map(operator.sub, network, self._network))
         read, written = max(now.read_bytes - before.read_bytes, 0), max(now.written_bytes - before.written_bytes, 0)
         calls = max(now.calls - before.calls, 0)
         if read + written < _NOTABLE_BYTES and calls < _NOTABLE_CALLS:
             self._network = self._network if read + written else network
-            return
+            return False
         self._counted, self._network = now, network
         files = self._private.open_files(self._pid)
         self.synced = {one.path for one in files if one.synced}
@@ -84,6 +85,7 @@ class FileLedger:
             self._unexplained_calls = 0
         if len(self._files) > MAX_FILES:
             self._files = defaultdict(_File, self._costliest(MAX_FILES // 2))
+        return True
 
     def costliest(self) -> list[FileUse]:
         return [

@@ -28,6 +28,9 @@ _FOLLOWED_SHARE = 0.005  # of an interval, that a thread must run to be followed
 _BUSY_SHARE = 0.2
 _RESTING_SHARE = 0.03  # off its core for more than this, a thread is looked at between readings too
 _FORGET_AFTER_READINGS = 20
+_BOOKING_SECONDS = 0.004  # the kernel books a running thread's time only at its ticks
+_MAX_SKIMS = 4  # between two full readings
+_CALM_SYSTEM_SHARE, _CALM_FAULTS_A_SECOND, _CALM_MEMORY_SHARE = 0.05, 1000, 0.01
 
 
 @dataclass(slots=True)
@@ -60,6 +63,7 @@ class FollowedProcess:
         self._program: str | None = None
         self._searched_at = (0, 0)  # the node's newest pid, at the last two searches for children
         self._asleep = False  # all through the last interval, as a launcher is
+        self._read_ns, self._skimmed_seconds, self._skims_left = stat.born_ns, 0.0, 0
 
     @property
     def resting_threads(self) -> list[int]:
@@ -85,18 +89,57 @@ class FollowedProcess:
                 self._threads[tid].seen[wait := (Wait.SLEEP, "") if piped else wait] += self._punctuality.weight
             self._threads[tid].brief.note_look(wait[0] if wait and not self._punctuality.is_late else None)
 
+    def skim(self, network: Network) -> bool:
+        """Brings only the clocks of `use` up to date, if a process that merely computed or slept still does.
+
+        That costs a fifth of `read`, which is needed if this returns False.
+        """
+        if not self._skims_left:
+            return False
+        self._skims_left -= 1
+        pid, before, now_ns = self.pid, self.use, time.monotonic_ns()
+        try:
+            own_seconds = procfs.process_run_ns(pid) * 1e-9
+            threads = {tid: status.thread_times(pid, tid) for tid in before.threads}
+            grown = procfs.anonymous_bytes(pid) - before.private_bytes
+            if abs(grown) > _CALM_MEMORY_SHARE * before.private_bytes or (
+                not before.files_hidden and self.files.update(network)
+            ):
+                return False
+        except OSError:
+            return False
+        seconds, cpu = (now_ns - before.read_ns) * 1e-9, own_seconds - self._skimmed_seconds
+        others, queued = cpu, 0.0
+        for tid, (run, wait) in threads.items():
+            ran, waited = run - before.threads[tid][0], wait - before.threads[tid][1]
+            unusual = seconds - ran - waited if self._threads[tid].busy else ran + waited
+            if unusual > _RESTING_SHARE * seconds + _BOOKING_SECONDS:
+                return False
+            others, queued = others - ran, queued + waited
+        if others > _FOLLOWED_SHARE * seconds + _BOOKING_SECONDS:
+            return False
+        work = replace(
+            before.work,
+            cpu_seconds=before.work.cpu_seconds + cpu,
+            queued_seconds=before.work.queued_seconds + max(queued, 0.0),
+        )
+        self.use, self._skimmed_seconds = replace(before, read_ns=now_ns, work=work, threads=threads), own_seconds
+        return True
+
     def read(self, network: Network, unheard: bool, newest_pid: int = 0) -> None:
         """Brings `use` up to date. If `unheard`, it may be a rank inside MPI_Init. Raises OSError if it has gone."""
         if self._asleep and procfs.process_run_ns(self.pid) * 1e-9 == self._own_seconds:
-            self.use = replace(self.use, read_ns=time.monotonic_ns())  # nothing else can have changed
+            self._read_ns = time.monotonic_ns()
+            self.use = replace(self.use, read_ns=self._read_ns)  # nothing else can have changed
             return
         pid, stat, now_ns, before = self.pid, status.process_stat(self.pid), time.monotonic_ns(), self.use
         if stat.started_ticks != self._started_ticks:
             raise ProcessLookupError(pid)
         own_seconds, hidden = procfs.process_run_ns(pid) * 1e-9, False
         self._asleep = own_seconds == self._own_seconds and stat.state == "S"
-        self._read_threads(stat.threads, max(now_ns - before.read_ns, 1) * 1e-9, own_seconds - self._own_seconds)
-        self._own_seconds = own_seconds
+        seconds, self._read_ns = max(now_ns - self._read_ns, 1) * 1e-9, now_ns
+        self._read_threads(stat.threads, seconds, own_seconds - self._own_seconds)
+        self._own_seconds = self._skimmed_seconds = own_seconds
         self._totals = own_seconds + stat.reaped_seconds, stat.system_seconds, stat.page_faults
         try:
             self.files.update(network)
@@ -115,10 +158,17 @@ class FollowedProcess:
                 peak_bytes=max(memory.peak_bytes, before.peak_bytes), cpus=self._cpus() or before.cpus,
             )  # fmt: skip
             self._read_setting(stat.name, unheard)
+        self._skims_left = _MAX_SKIMS * self._was_calm(self.use.work.since(before.work), seconds)
         # A pid is given out a moment before the child is listed, so the search goes on for one more reading.
         if not newest_pid or self._searched_at != (newest_pid, newest_pid):
             self._searched_at = self._searched_at[1], newest_pid
             self._find_children(stat.threads)
+
+    def _was_calm(self, work: Work, seconds: float) -> bool:
+        """What a skim leaves out is then too little to matter, if the process ends before its next reading."""
+        held_up = work.blocked_seconds or work.stopped_seconds or work.read_bytes or work.written_bytes
+        in_kernel = work.system_seconds > _CALM_SYSTEM_SHARE * seconds + procfs.TICK_SECONDS
+        return not (held_up or in_kernel or self.resting_threads or work.page_faults > _CALM_FAULTS_A_SECOND * seconds)
 
     def _slow_file(self, before: ProcessUse) -> str | None:
         """The one on which it has blocked longest since that reading, if its calls were slow for their size."""
@@ -195,10 +245,9 @@ class FollowedProcess:
         thread.run_seconds, thread.queued_seconds, thread.busy = run, queued, ran + waited > _BUSY_SHARE * seconds
         thread.idle_readings = 0 if ran > _FOLLOWED_SHARE * seconds else thread.idle_readings + 1
         self._queued_seconds += waited
-        # The kernel books a running thread's time only at its ticks, so one interval can seem too short.
         off = seconds - ran - waited
         thread.unexplained_seconds += off if self.use.read_ns > self.use.born_ns else 0.0  # it was not yet followed
-        thread.resting = not thread.idle_readings and off > _RESTING_SHARE * seconds + 0.004
+        thread.resting = not thread.idle_readings and off > _RESTING_SHARE * seconds + _BOOKING_SECONDS
         if off > _RESTING_SHARE * seconds:
             self.look_at(tid, long=not ran)
         in_files = any(wait not in (Wait.SLEEP, Wait.STOP) for wait, _ in thread.seen)

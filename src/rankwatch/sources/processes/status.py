@@ -99,8 +99,9 @@ def children(pid: int, tid: int) -> list[int]:
 
 def newest_pid() -> int:
     """While it stays the same, nothing on the node has started a process or a thread. 0 if it is not known."""
-    with suppress(OSError, ValueError, IndexError):
-        return int(read("loadavg").split()[4])
+    for name in ("sys/kernel/ns_last_pid", "loadavg"):  # the first is optional, and LXCFS forges the second
+        with suppress(OSError, ValueError, IndexError):
+            return int(read(name).split()[-1])
     return 0
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from rankwatch.sources.sensor import Sensor
 
 _SEARCH_SECONDS = 0.5
 _MAX_WAITING = 4096
+_MAX_TRIED_PIDS = 1024  # beyond so many new ones, it is quicker to list those that exist
 
 
 class TaskSearch:
@@ -23,20 +24,27 @@ class TaskSearch:
 
     def __init__(self, marks: Path) -> None:
         self._marks = marks
-        self._known: set[int] = set()
-        self._starting: set[int] = set()
-        self._newest_pid = -1
+        self.starting: set[int] = set()  # to be read again
+        self._missing: set[int] = set()  # likewise, once: a pid is given out a moment before its process can be read
+        self._newest_pid = 0
+
+    def has_news(self) -> bool:
+        return bool(self._missing) or status.newest_pid() != self._newest_pid
 
     def new_tasks(self) -> list[Task]:
-        newest_pid = status.newest_pid()
-        if 0 < newest_pid == self._newest_pid and not self._starting:
-            return []
-        pids, tasks = set(procfs.process_ids()), list[Task]()
-        new, self._starting = sorted(pids - self._known), set()
-        for pid in new:
-            with suppress(OSError):
+        before, self._newest_pid = self._newest_pid, status.newest_pid()
+        again, self.starting, self._missing = self.starting | self._missing, set(), set()
+        pids: Iterable[int] = range(before + 1, self._newest_pid + 1)
+        if not 0 < before <= self._newest_pid < before + _MAX_TRIED_PIDS:
+            pids = (pid for pid in procfs.process_ids() if _is_between(before, pid, self._newest_pid))
+        tasks = list[Task]()
+        for pid in sorted({*pids, *again}):
+            try:
+                procfs.process_run_ns(pid)  # a thread has no such clock
                 tasks += filter(None, [self._task(pid)])
-        self._known, self._newest_pid = pids - self._starting, newest_pid
+            except OSError:
+                if pid not in again:
+                    self._missing.add(pid)
         return tasks
 
     def _task(self, pid: int) -> Task | None:
@@ -46,7 +54,7 @@ class TaskSearch:
         parent = status.process_stat(own.parent).name
         # Until it has called exec, a task may lack its user, its cgroup and its mark.
         if own.name == parent and parent in membership.STARTERS and procfs.real_uid(own.parent) == 0:
-            self._starting.add(pid)
+            self.starting.add(pid)
             return None
         if parent == "slurmstepd":
             if not (step := membership.slurm_step(own.parent)):
@@ -69,22 +77,40 @@ class TaskSearch:
         return False
 
 
+def _is_between(before: int, pid: int, newest: int) -> bool:
+    """Pids are given out in a circle."""
+    return before < pid <= newest if before <= newest else not newest < pid <= before
+
+
 class TaskSensor(Sensor):
     def __init__(self, boundary: Boundary, marks: Path, wake: Callable[[], None]) -> None:
         """`wake` is called from its thread when it has found a task."""
         self._boundary, self._search, self._wake = boundary, TaskSearch(marks), wake
         self._found: deque[Task] = deque(maxlen=_MAX_WAITING)
-        self._closed = threading.Event()
+        self._alarm = threading.Event()
+        self._dozing = self._closed = False
         threading.Thread(target=self._work, name="tasks", daemon=True).start()
 
+    def doze(self) -> None:
+        """Until the next poll, it searches only when this is called, and spares an idle node its own wake-ups."""
+        self._dozing = True
+        if self._search.has_news():
+            self._alarm.set()
+
     def poll(self, now_ns: int, wanted: Requests) -> list[NewTasks]:
+        if self._dozing:
+            self._dozing = False
+            self._alarm.set()
         return [NewTasks([self._found.popleft() for _ in range(len(self._found))])] if self._found else []
 
     def close(self) -> None:
-        self._closed.set()
+        self._closed = True
+        self._alarm.set()
 
     def _work(self) -> None:
-        while not self._closed.wait(_SEARCH_SECONDS):
+        while not self._closed:
+            self._alarm.wait(None if self._dozing and not self._search.starting else _SEARCH_SECONDS)
+            self._alarm.clear()
             with self._boundary.around(Component.SENSOR, "tasks"):
                 if tasks := self._search.new_tasks():
                     self._found.extend(tasks)

@@ -72,7 +72,8 @@ class ProcessTree:
                 continue
             process.is_root = pid in roots
             try:
-                process.read(self._network, unheard=pid not in ranks, newest_pid=newest)
+                if not (pid in ranks and process.skim(self._network)):
+                    process.read(self._network, unheard=pid not in ranks, newest_pid=newest)
             except OSError:
                 uses.append(self._end(pid, time.monotonic_ns()))
                 continue

@@ -27,7 +27,7 @@ from rankwatch.sources.sampling.unwinding import MAX_ADDRESSES, AddressSpace, Fi
 
 _BUFFERED_NS, _BUFFERED_SAMPLES = 300_000_000, 15
 _LEAST_RING_BYTES = 64 << 10
-_KEPT_SECONDS = 2.0  # after a thread was last asked for, since it may soon be busy again
+_KEPT_SECONDS = 3.0  # after a thread was last asked for, since it may soon be busy again
 _RETRY_SECONDS = 5.0
 _REREAD_SECONDS = 1.0
 _REFUSALS = {

@@ -29,7 +29,7 @@ from rankwatch.sources.shims.socket_file import SocketFile
 from rankwatch.sources.shims.zmtp import HANDSHAKE
 
 _CHECK_SECONDS, _RETRY_SECONDS = 1.0, 0.1
-_QUIET_AFTER_SECONDS, _QUIET_CHECK_SECONDS = 30.0, 6.0  # since a sender last connected
+_QUIET_AFTER_SECONDS, _QUIET_CHECK_SECONDS = 30.0, 7.0  # since a sender last connected
 _ACCEPTS_A_TURN = _MAX_UNCOUNTED_REFUSALS = 256
 _CREDENTIALS = struct.Struct("iII")
 _ACCEPT_FLAGS, _SEND_FLAGS = int(socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC), int(socket.MSG_NOSIGNAL)
