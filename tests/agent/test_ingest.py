@@ -316,14 +316,14 @@ def test_past_the_budget_a_rank_gets_one_turn_and_other_connections_share_a_mome
         for _ in range(20):
             stack.enter_context(raw_peer(socket_path)).sendall(frame(b"x") * 100)
         assert ingest.has_unread()
-        assert len([time.sleep(0.001) for _ in ingest.drain(0, lambda: [os.getpid()])]) == 2
+        assert len([time.sleep(0.001) for _ in ingest.drain(0, [os.getpid()])]) == 2
 
 
 def test_past_the_budget_a_rank_that_has_exited_keeps_its_turn_until_its_last_batch(socket_path, unhurried):
     with closing(Ingest(socket_path, lambda: 0.01)) as ingest, ExitStack() as stack:
         with raw_peer(socket_path) as peer:
             peer.sendall(frame(b"x") * 5 + frame(b"last"))
-            wait_until(lambda: list(ingest.drain(0, lambda: [os.getpid()])))
+            wait_until(lambda: list(ingest.drain(0, [os.getpid()])))
         for _ in range(20):
             stack.enter_context(raw_peer(socket_path)).sendall(frame(b"other") * 100)
         assert ingest.has_unread()

@@ -146,7 +146,7 @@ class Watcher:
             if self._ingest.has_unread():
                 outputs += self.step()
         while self.engine.jobs:
-            for record in self._exits.of(list(self._pids())):
+            for record in self._exits.of([rank.pid for rank in self.engine.ranks()]):
                 self._feed(self._with_callers(record))
             outputs += self.step()
         return outputs
@@ -179,7 +179,7 @@ class Watcher:
         A rank that is preempted and still calls MPI flushes early, so then there is something to read.
         """
         number = time.monotonic_ns() // TICK_NS
-        if not self.engine.jobs or number % 2 == 0 or number - self._ticked_ns // TICK_NS != 1:
+        if not self._wanted.ranks or number % 2 == 0 or number - self._ticked_ns // TICK_NS != 1:
             return False
         return time.monotonic() >= max(self._prompt_until, self._busy_until) and not self._ingest.wait(0)
 
@@ -192,15 +192,12 @@ class Watcher:
             with self._boundary.around(Component.SENSOR, type(sensor).__name__):
                 sensor.prepare(self._wanted)
 
-    def _pids(self) -> Iterator[int]:
-        return (rank.pid for rank in self.engine.ranks())
-
     def _seconds_left(self) -> float:
         return self._budget.seconds_left(self.engine.settings.cpu_budget)
 
     def _drain(self) -> list[Output]:
         outputs = []
-        for batches in _grouped(self._ingest.drain(self._seconds_left(), self._pids)):
+        for batches in _grouped(self._ingest.drain(self._seconds_left(), self._wanted.ranks)):
             outputs += self._recorded(batches, partial(self.engine.feed_batches, batches))
         if self._ingest.busy:
             self._busy_until = time.monotonic() + _STAYS_BUSY_SECONDS

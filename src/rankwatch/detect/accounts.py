@@ -116,7 +116,7 @@ class Accounts:
             launch.ended_threads = [one for one in launch.ended_threads if one.rank is not thread.rank]
             launch.ended_threads += standing_for_ranks([*own, RankUse(thread, use.cpu, use.use.copy())])
 
-    def wants(self) -> Requests:
+    def wants(self, silent: Iterable[Rank]) -> Requests:
         if not self._requests or self._requests[0] != self.table.changes:
             groups = [self._rest, *(launch.group for launch in self._launches.values())]
             asking = (job.job_id for job, launch in self._launches.items() if launch.asks_slurm)
@@ -128,10 +128,8 @@ class Accounts:
             self._requests = self.table.changes, requests
         # A rank sends nothing during one long call or computation, and only its beacon says which that is.
         since_ns = self._view.tick.now_ns - _SILENT_NS
-        silent = (rank for job in self._launches for rank in job.ranks.values() if rank.heard_ns < since_ns)
-        unplaced = [
-            (one.pid, one.beacon) for one in silent if not (one.position_is_newer or one.left or one.beacon < 0)
-        ]
+        placeable = (one for one in silent if one.heard_ns < since_ns and one.beacon >= 0)
+        unplaced = [(one.pid, one.beacon) for one in placeable if not one.position_is_newer]
         return self._requests[1] | Requests(beacons=unplaced) if unplaced else self._requests[1]
 
     def with_differences(self, job: Job, findings: list[Finding]) -> list[Finding]:

@@ -122,6 +122,7 @@ class Engine:
         self._stages: dict[Job, _Stages] = {}
         self._scans: deque[IndexedScan] = deque(maxlen=32)
         self._callers: tuple[int, list[tuple[int, int]]] = (0, [])
+        self._inside: tuple[list[Rank], list[int], dict[int, int]] | None = None  # ranks, their pids and beacons
         self._events_this_tick = 0
 
     @property
@@ -176,6 +177,7 @@ class Engine:
                 self.signals.take_usual_speed(record)
             case Exited(pid):
                 self.registry.mark_exited(pid, node.tick.now_ns)
+                self._inside = None
             case Stop():
                 node.stopping = node.threads.table.rows["ending"] = True
                 return self._step()
@@ -227,15 +229,12 @@ class Engine:
         return self._callers[1]
 
     def wants(self) -> Requests:
-        ranks, silent_ns = list(self.ranks()), self._node.tick.now_ns - _SILENT_NS
-        wanted = (
-            Requests(
-                [rank.pid for rank in ranks],
-                [rank.pid for rank in ranks if rank.heard_ns < silent_ns],
-                all_beacons={rank.pid: rank.beacon for rank in ranks if rank.beacon >= 0},
-            )
-            | self.accounts.wants()
-        )
+        if not self._inside:
+            ranks = list(self.ranks())
+            self._inside = ranks, [one.pid for one in ranks], {one.pid: one.beacon for one in ranks if one.beacon >= 0}
+        (ranks, pids, beacons), silent_ns = self._inside, self._node.tick.now_ns - _SILENT_NS
+        silent = [rank for rank in ranks if rank.heard_ns < silent_ns]
+        wanted = Requests(pids, [rank.pid for rank in silent], all_beacons=beacons) | self.accounts.wants(silent)
         if self._summaries and (more := self._summaries.wants()) is not NOTHING:
             wanted |= more
         for name, finder in self._finders.items() if self.jobs else ():
@@ -267,6 +266,7 @@ class Engine:
 
     def _admit(self, received: Received, digest: int, outputs: list[Output]) -> Thread | None:
         """For a batch that is not more of the same. Returns the thread on which to book it, if there is one."""
+        self._inside = None
         try:
             batch = decode_batch(received.payload)
             if not digest:

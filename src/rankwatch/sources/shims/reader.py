@@ -65,14 +65,14 @@ class Ingest:
         self._listener.catch_up()
         return self.wait(0)
 
-    def drain(self, seconds: float = _DRAIN_SECONDS, ranks: Callable[[], Iterable[int]] = set) -> Iterator[Received]:
+    def drain(self, seconds: float = _DRAIN_SECONDS, ranks: Iterable[int] = ()) -> Iterator[Received]:
         """A connection that is refused or thrown out gives one empty batch.
 
         Under load there is always more. So after `seconds` each pid of `ranks` gets one more turn, and each
         user a moment for their other connections, if time allows.
         """
         began, lines, self.busy = time.monotonic(), self._lines, False
-        unserved = set(ranks())
+        unserved = set(ranks)
         yield from self._look(set() if lines else unserved)
         for _ in range(len(self._listener.refusals)):
             yield self._listener.refusals.popleft()

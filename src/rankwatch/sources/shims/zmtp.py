@@ -1,5 +1,6 @@
 """The PULL side of ZMTP 3.0 and 3.1 with the NULL mechanism (ZeroMQ RFCs 23 and 37). It touches no socket."""
 
+import struct
 from dataclasses import dataclass
 
 from rankwatch.records.wire import MAX_BATCH_BYTES
@@ -9,6 +10,7 @@ READ_AHEAD_BYTES = 8192
 MORE, LONG, COMMAND = 1, 2, 4
 GREETING_BYTES, _SHORT_HEADER_BYTES, _LONG_HEADER_BYTES = 64, 2, 9
 _MAX_COMMAND_BYTES = 4096
+_long_header = struct.Struct(">BQ").pack
 _MECHANISM = b"NULL".ljust(20, b"\0")
 _READY, PING, _PONG = b"\x05READY", b"\x04PING", b"\x04PONG"
 
@@ -101,8 +103,8 @@ class Parser:
 
 def whole_message(data: bytes) -> bytes:
     """Its body, if `data` is exactly one long frame, as nearly every read from a shim is. Otherwise nothing."""
-    header, body = data[:_LONG_HEADER_BYTES], data[_LONG_HEADER_BYTES:]
-    return body if int.from_bytes(header) == LONG << 64 | len(body) else b""
+    body = data[_LONG_HEADER_BYTES:]
+    return body if data.startswith(_long_header(LONG, len(body))) else b""
 
 
 def check_version(start: bytes) -> None:
