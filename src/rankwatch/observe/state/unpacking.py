@@ -129,7 +129,7 @@ def _mixed(digest: int, data: NDArray[np.uint8], start: int, end: int) -> int:
     for at in range(start, end, 8):
         word = 0
         for byte in range(8):
-            word |= np.int64(data[np.uint64(at + byte)]) << 8 * byte
+            word |= int(np.int64(data[np.uint64(at + byte)])) << 8 * byte
         digest = (digest ^ word << 8 * max(at + 8 - end, 0)) * _MIXER
         digest ^= digest >> 29 & 2**35 - 1
     return digest
