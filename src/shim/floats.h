@@ -1,5 +1,5 @@
-/* The wire format's 32-bit floats, made with integer instructions. Real ones would set the job's flag for inexact
- * results, or kill a job that traps on it. */
+/* The wire format's 32-bit floats, made without rounding in the floating-point unit. That would set the job's flag for
+ * inexact results, or kill a job that traps on it. */
 #pragma once
 #include <stdint.h>
 
@@ -8,6 +8,21 @@ typedef struct {
 } f32;
 
 #define F32_NAN ((f32){0x7fc00000})
+
+/* Below 2^53 the conversion is exact, and sets no flag. It finds the top bit sooner than AMD's microcoded bit scan. */
+static inline uint64_t bits_as_double(int64_t value)
+{
+    __asm__ volatile("" : "+r"(value)); /* or a compiler may convert before the caller has checked the range */
+    return (union { double value; uint64_t bits; }){value}.bits;
+}
+
+/* `value` is not 0. */
+static inline unsigned top_bit(uint64_t value)
+{
+    if (__builtin_expect(value >> 53, 0))
+        return 63 - __builtin_clzll(value);
+    return (bits_as_double(value) >> 52) - 1023;
+}
 
 /* `value` times 2 to the `power`, which must be within the range of normal floats. */
 static inline f32 f32_scaled(uint64_t value, int power)
@@ -21,10 +36,9 @@ static inline f32 f32_scaled(uint64_t value, int power)
 
 static inline f32 f32_seconds(int64_t ns)
 {
-    if (__builtin_expect((uint64_t)ns - 1 < UINT32_MAX, 1)) { /* the product fits a word, and has over 24 bits */
-        uint64_t product = ns * (((UINT64_C(1) << 61) + 500000000) / 1000000000);
-        int top = 63 - __builtin_clzll(product);
-        return (f32){((uint32_t)(126 + top - 61) << 23) + (((uint32_t)(product >> (top - 24)) + 1) >> 1)};
+    if (__builtin_expect((uint64_t)ns - 1 < 1 << 21, 1)) { /* the product is below 2^53 */
+        uint64_t product = bits_as_double(ns * (((INT64_C(1) << 61) + 500000000) / 1000000000));
+        return (f32){(uint32_t)((product + (1 << 28)) >> 29) - ((uint32_t)(1023 - 127 + 61) << 23)};
     }
     if (ns <= 0)
         return (f32){0};

@@ -85,7 +85,7 @@ ALWAYS_INLINE void end_call(struct recorder *recorder, struct visit visit, uint6
     }
     if (visit.may_fold)
         add_event(recorder, visit.site, COMPUTATION, recorder->previous_id, visit.start_ns);
-    int size_class = bytes ? 1 + (63 - __builtin_clzll(bytes)) / 2 : 0;
+    int size_class = bytes ? 1 + top_bit(bytes) / 2 : 0;
     recorder->previous_id = add_event(recorder, visit.site, fruitless ? POLLS : SINGLE_CALL, size_class, now_ns);
 }
 
@@ -93,10 +93,10 @@ ALWAYS_INLINE struct visit recorder_enter(struct recorder *recorder, const struc
                                           const void *frame, bool polls)
 {
     struct batch *batch = &recorder->batch;
+    int64_t now_ns = clock_now(&recorder->clock); /* first, so that the look-up runs beside it */
     uint64_t key = site_key(binding, caller, frame);
     struct site **slot;
     struct site *site = sites_look_up(&recorder->sites, &key, &slot);
-    int64_t now_ns = clock_now(&recorder->clock);
     if (UNLIKELY(!site) || UNLIKELY(reading_is_due(recorder, now_ns)) || UNLIKELY(batch_is_full(batch)))
         return recorder_enter_slowly(recorder, binding, caller, frame);
 

@@ -75,11 +75,16 @@ static void redirect_first_definition(const char *text, void *wrapper, struct ta
     }
 }
 
+static bool is_mpi_name(const char *name)
+{
+    return strncmp(name, "MPI_", 4) == 0 || strncmp(name, "mpi_", 4) == 0;
+}
+
 /* The name counts as well as the address, since MPI_Send and PMPI_Send are often one function. */
 static void redirect_reference(const struct module *module, const char *name, void *place, void *data)
 {
     const struct pass *pass = data;
-    if (strncmp(name, "MPI_", 4) != 0 && strncmp(name, "mpi_", 4) != 0)
+    if (!is_mpi_name(name))
         return;
     for (const struct redirection *made = pass->made; made < pass->made + pass->made_count; made++)
         if (memcmp(place, &made->function, sizeof made->function) == 0 && strcmp(name, made->name) == 0)
@@ -93,6 +98,14 @@ static bool brings_mpi(const struct module *module, void *first_new)
     struct symbols symbols = symbols_of(module);
     struct symbol_name name = symbol_name("PMPI_Init");
     return symbols_find_function(&symbols, &name);
+}
+
+static bool brings_mpi_names(const struct module *module, void *first_new)
+{
+    if (module->number < *(int *)first_new)
+        return false;
+    struct symbols symbols = symbols_of(module);
+    return symbols_define_any(&symbols, is_mpi_name);
 }
 
 static bool list_module(const struct module *module, void *data)
@@ -136,6 +149,8 @@ static void look_at_new_modules(unsigned long long loads)
             return;
         mpi_is_loaded = true;
         first_new = shim.number + 1; /* a preloaded tool may have been there long before its MPI */
+    } else if (!modules_each(brings_mpi_names, &first_new)) {
+        return; /* an MPI loads dozens of plugins, and looking for every wrapper's name in each takes milliseconds */
     }
     redirect(first_new, count);
 }

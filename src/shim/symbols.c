@@ -83,6 +83,29 @@ const ElfW(Sym) *symbols_find_function(const struct symbols *symbols, const stru
     return index == STN_UNDEF ? NULL : &symbols->table[index];
 }
 
+/* Only the hash table tells how long the symbol table is. */
+static uint32_t symbol_count(const struct symbols *symbols)
+{
+    if (!symbols->gnu_hash)
+        return symbols->sysv_hash ? symbols->sysv_hash[1] : 0;
+    uint32_t bucket_count = symbols->gnu_hash[0], first_hashed = symbols->gnu_hash[1], filter_words = symbols->gnu_hash[2];
+    const uint32_t *buckets = symbols->gnu_hash + 4 + 2 * filter_words, *hashes = buckets + bucket_count;
+    uint32_t last = 0;
+    for (uint32_t bucket = 0; bucket < bucket_count; bucket++)
+        last = buckets[bucket] > last ? buckets[bucket] : last;
+    while (last && !(hashes[last - first_hashed] & 1))
+        last++;
+    return last + 1;
+}
+
+bool symbols_define_any(const struct symbols *symbols, bool (*is_sought)(const char *name))
+{
+    for (uint32_t index = symbol_count(symbols); index-- > 1;)
+        if (symbols->table[index].st_shndx != SHN_UNDEF && is_sought(symbols->names + symbols->table[index].st_name))
+            return true;
+    return false;
+}
+
 bool symbols_mention(const struct symbols *symbols, const char *text)
 {
     return symbols->names && memmem(symbols->names, symbols->name_bytes, text, strlen(text));

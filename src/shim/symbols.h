@@ -28,6 +28,8 @@ static inline void *symbol_address(const struct symbols *symbols, const ElfW(Sym
     return (void *)(symbols->module.base + symbol->st_value);
 }
 
+bool symbols_define_any(const struct symbols *, bool (*is_sought)(const char *name));
+
 /* Whether that text is part of any name that the module defines or refers to. */
 bool symbols_mention(const struct symbols *, const char *text);
 
