@@ -19,7 +19,7 @@ static void narrow_collective(const struct library *mpi, const struct signature 
             return;
     }
     uint64_t bytes = bytes_of(mpi, signature, arguments);
-    operation->waits = waits_with(bytes);
+    operation->waits = waits_with(mpi, bytes);
     operation->peer = bytes ? source : ANYONE;
 }
 

@@ -65,13 +65,15 @@ static bool find_functions(void *scope, struct library *mpi)
            (mpi->int_handles || (FIND_F2C(Comm) && FIND_F2C(Type)));
 }
 
-static void say_which(void *scope)
+static void read_version(void *scope, struct library *mpi)
 {
     enum { MAX_LIBRARY_VERSION_STRING = 8192 }; /* the longest in any family */
     int (*get_version)(char *, int *) = find_symbol(scope, "PMPI_Get_library_version");
-    char *version = get_version && switched_on("RANKWATCH_DEBUG") ? malloc(MAX_LIBRARY_VERSION_STRING) : NULL;
-    if (version && get_version(version, &(int){0}) == 0)
+    char *version = get_version ? calloc(1, MAX_LIBRARY_VERSION_STRING) : NULL;
+    bool known = version && get_version(version, &(int){0}) == 0;
+    if (known)
         debug("the MPI library is %.*s", (int)strcspn(version, ",\n"), version);
+    mpi->buffers_any_size = known && strstr(version, "Intel(R) MPI");
     free(version);
 }
 
@@ -84,12 +86,11 @@ const struct library *library_in(void *scope)
         struct library *mpi = malloc(sizeof *mpi);
         if (mpi && choose_family(scope, mpi) && find_functions(scope, mpi)) {
             mpi->key = key;
+            read_version(scope, mpi);
             module_at(key, &mpi->home);
             module_numbered(0, &mpi->executable);
-            if (__atomic_compare_exchange_n(&chosen, &known, mpi, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
-                say_which(scope);
+            if (__atomic_compare_exchange_n(&chosen, &known, mpi, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
                 return mpi;
-            }
         }
         free(mpi);
     }

@@ -7,6 +7,7 @@ struct library {
     const void *key; /* tells this library from another in the process */
     const char *family;
     bool int_handles, standard;
+    bool buffers_any_size; /* Intel MPI takes in a whole message that has no receive yet */
     word world, self, null_type, null_comm, null_request, in_place;
     uint32_t null_int_request; /* in Fortran, and in C if handles are integers */
     int any_source, no_rank, root, cartesian, graph, funneled;

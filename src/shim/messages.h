@@ -4,7 +4,8 @@
 #include "held.h"
 #include "payload.h"
 
-/* With its default settings, every MPI that we know buffers a message below the first size, and none above the second. */
+/* With its default settings, every MPI that we know buffers a message below the first size, and most buffer none above
+ * the second. */
 enum { ALWAYS_BUFFERED_BYTES = 4000, NEVER_BUFFERED_BYTES = 256 * 1024 };
 
 ALWAYS_INLINE uint64_t bytes_of(const struct library *mpi, const struct signature *signature, const word *arguments)
@@ -13,9 +14,11 @@ ALWAYS_INLINE uint64_t bytes_of(const struct library *mpi, const struct signatur
     return payload_bytes(mpi, signature, arguments, &types[signature->form & FORTRAN]);
 }
 
-ALWAYS_INLINE enum waits waits_with(uint64_t bytes)
+ALWAYS_INLINE enum waits waits_with(const struct library *mpi, uint64_t bytes)
 {
-    return bytes <= ALWAYS_BUFFERED_BYTES ? NEED_NOT_WAIT : bytes <= NEVER_BUFFERED_BYTES ? WAITS_IF_UNBUFFERED : WAITS_ALWAYS;
+    if (bytes <= NEVER_BUFFERED_BYTES)
+        return bytes <= ALWAYS_BUFFERED_BYTES ? NEED_NOT_WAIT : WAITS_IF_UNBUFFERED;
+    return mpi->buffers_any_size ? NEED_NOT_WAIT : WAITS_ALWAYS;
 }
 
 ALWAYS_INLINE enum waits send_waits(const struct library *mpi, const struct signature *signature, const word *arguments)
@@ -29,10 +32,10 @@ ALWAYS_INLINE enum waits send_waits(const struct library *mpi, const struct sign
         struct signature started = *signature;
         started.count = 1;
         started.type = 2;
-        return waits_with(bytes_of(mpi, &started, arguments));
+        return waits_with(mpi, bytes_of(mpi, &started, arguments));
     }
     default:
-        return waits_with(bytes_of(mpi, signature, arguments));
+        return waits_with(mpi, bytes_of(mpi, signature, arguments));
     }
 }
 

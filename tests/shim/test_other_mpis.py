@@ -148,7 +148,15 @@ CASES = {
         launcher="openmpi-5.0.11",
         settings={"PMIX_MCA_gds": "hash"},  # its shared memory needs addresses that the emulator cannot give
     ),
-    "aarch64-mpich": Case("mpich-5.0.2-aarch64", "mpich", MPICH_5, EMULATED, f"{CROSS} -lmpi", launcher="mpich-5.0.2"),
+    "aarch64-mpich": Case(
+        "mpich-5.0.2-aarch64",
+        "mpich",
+        MPICH_5,
+        EMULATED,
+        f"{CROSS} -lmpi",
+        launcher="mpich-5.0.2",
+        settings={"MPIR_CVAR_CH4_CMA_ENABLE": "0"},  # the emulator has no process_vm_readv
+    ),
 }
 
 
@@ -182,5 +190,5 @@ def test_the_shim_counts_exactly_and_harms_nothing_under(name, tmp_path, monkeyp
     files += [f"{TESTS}/test_events.py::test_{words}" for words in OF_CONTEXTS]
     files += [f"{TESTS}/test_identity.py::test_the_ranks_of_a_real_launch_share_a_name_that_no_other_launch_has"]
     files += [f"{TESTS}/test_probes.py::test_the_shim_and_its_probes_leave_the_floating_point_state_alone"]
-    flags = ["-q", "--tb=short", "--basetemp", tmp_path / "inner", "-k", case.chosen]
+    flags = ["-qx", "--tb=short", "--basetemp", tmp_path / "inner", "-k", case.chosen]
     assert subprocess.run([sys.executable, "-m", "pytest", *flags, *files]).returncode == 0

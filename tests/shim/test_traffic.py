@@ -1,6 +1,7 @@
 """What the beacon says of a rank's messages, communicators and pending operations."""
 
 import gzip
+import os
 import secrets
 import time
 
@@ -16,19 +17,22 @@ from rigs.service import FIXTURES, wait_until
 PENDING = {"c": ["pending.c"], "mpif.h": ["pending.F90"], "use_mpi_f08": ["pending.F90", "-DUSE_F08"]}
 
 
-def waiting_ranks(name):
-    ours = [at for at in positions_of(name) if at.call == "MPI_Waitany" and 0 < len(at.traffic.operations) <= 2]
+def waiting_ranks(name, call):
+    ours = [at for at in positions_of(name) if at.call == call and 0 < len(at.traffic.operations) <= 3]
     time.sleep(0.2 * (len(ours) == 2))  # a beacon that is read while its rank writes it mixes two moments
     return len(ours) == 2 and ours == positions_of(name) and sorted(ours, key=lambda at: -min(at.traffic.channels))
 
 
 @pytest.fixture
 def waiting(mpi, build, environment):
-    def waiting(source, *flags):
+    def waiting(source, *flags, call="MPI_Waitany"):
         """The traffic of ranks 0 and 1, once both wait."""
         name = f"w{secrets.token_hex(4)}"
-        with background(mpi.launch(build(mpi, source, "-w", *flags, name=name), bind="none"), env=environment()):
-            return [at.traffic for at in wait_until(lambda: waiting_ranks(name))]
+        command = mpi.launch(build(mpi, source, "-w", *flags, name=name), bind="none")
+        with background(command, env=environment()) as job:
+            ranks = wait_until(lambda: waiting_ranks(name, call) or job.poll() is not None)
+            assert job.returncode is None, "the program did not wait"
+            return [at.traffic for at in ranks]
 
     return waiting
 
@@ -62,6 +66,14 @@ def test_an_open_request_knows_how_many_like_it_came_later_and_completed_ones_ar
     )
     assert (first.standing, first.unlisted) == ((Operation(Action.RECEIVE, 1, 2, WORLD),), 0)
     assert (first.counted, first.open_sends) == (True, True)
+
+
+def test_a_large_send_is_said_to_wait_always_and_none_that_the_mpi_buffers(mpi, waiting):
+    intel = mpi.folder and "I_MPI_ROOT" in os.environ  # it buffers any size
+    for rank in waiting("buffered.c", call="MPI_Waitall"):
+        buffered, large, _ = rank.operations
+        assert buffered.waits is not Waits.ALWAYS
+        assert large.waits is (Waits.NEED_NOT if intel else Waits.ALWAYS)
 
 
 def test_counts_are_final_only_after_the_callbacks_of_finalize_and_doubtful_if_those_communicate(
