@@ -98,7 +98,7 @@ long-computing:
 	chrt --idle 0 $(LONG) -n 2 --dist=loadfile --no-loadscope-reorder --timeout=3000 $(LONG_COMPUTING)
 
 long-shim:
-	$(LONG) -n 3 --dist=worksteal $(LONG_SHIM)
+	$(LONG) -n 3 --dist=loadgroup $(LONG_SHIM)
 
 benchmark: native test-packages
 	$(BIN)/pip install -q -e '.[benchmark]'

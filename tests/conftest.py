@@ -13,6 +13,9 @@ from rigs.any_cpu import build_libpfm
 from rigs.mpi import MPICH, OPEN_MPI
 
 os.environ[STRICT] = "1"
+# Looking for GPUs, each MPI_Init would load any OpenCL driver. Mesa's is slow to start, and throws a C++ exception,
+# which AddressSanitizer cannot pass on in a C program.
+os.environ["HWLOC_COMPONENTS"] = "-opencl,-gl"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile its imports again
 for name in ("COLUMNS", "LINES"):  # pytest's workers inherit them from readline, and they override a terminal's size
     os.environ.pop(name, None)
@@ -76,7 +79,7 @@ class _FailuresAtOnce:
 
     def pytest_runtest_logreport(self, report):
         if report.failed:
-            self._terminal.write(f"\nFAILED {report.nodeid}\n{report.longreprtext}\n", flush=True)
+            self._terminal.write(f"\nFAILED {report.nodeid}\n{report.longreprtext}\n{report.capstdout}", flush=True)
 
 
 def pytest_addoption(parser):

@@ -48,6 +48,8 @@ class DrivenJob:
 def pytest_collection_modifyitems(items):
     if FAMILY:
         items[:] = [item for item in items if {"mpi", "mpi_4"} & set(item.fixturenames)]
+    if PRELOAD != SHIM:  # only this fixture passes it on
+        items[:] = [item for item in items if "environment" in item.fixturenames]
 
 
 @pytest.fixture(scope="session", params=MPIS, ids=lambda mpi: mpi.name)

@@ -39,7 +39,7 @@ def test_a_sanitizer_finds_nothing(sanitizer, tmp_path):
     options["ASAN_OPTIONS"] += f":suppressions={tmp_path}/known"
     environment = os.environ | SETTINGS | options | {"PRELOAD_UNDER_TEST": f"{runtime}:{shim}:{starter}"}
     tests = Path(__file__).parent
-    flags = ["-q", "--tb=short", "--basetemp", tmp_path / "inner", "--ignore", tests / "test_call_table.py"]
+    flags = ["-qx", "--tb=short", "--basetemp", tmp_path / "inner"]
     result = subprocess.run([sys.executable, "-m", "pytest", *flags, tests], env=environment)
     assert findings(tmp_path, sanitizer) == []
     assert result.returncode == 0

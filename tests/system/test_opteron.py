@@ -12,7 +12,7 @@ from rigs.service import FIXTURES, RANKWATCH, Daemon, json_lines, preloading, ra
 
 PATIENCE_SECONDS = 3000
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(2 * PATIENCE_SECONDS)]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(2 * PATIENCE_SECONDS), pytest.mark.xdist_group("opteron")]
 
 
 @pytest.fixture(scope="module")
