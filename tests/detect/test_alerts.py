@@ -244,6 +244,6 @@ def test_a_culprit_is_known_and_ignored_by_its_parents_and_its_service(name):
     origin = {"comm": "gzip", "parents": ["sh", "backup-agent"], "cgroup": "/system.slice/nightly.service"}
     scenes = [Scene(settings={"ignored_names": names, "page_lost_seconds": 0.5}) for names in ((), (name,))]
     plain, ignored = (scene.run(1).hit([1], 2, **origin).run(2).closed[0] for scene in scenes)
-    assert (plain.severity, plain.culprit.owner, plain.culprit.ignored) == ("page", "nightly.service", False)
+    assert (plain.severity, plain.culprit.service, plain.culprit.ignored) == ("page", "nightly.service", False)
     assert "started by sh, under backup-agent and is in the service nightly.service. Stop" in explain(plain, str)
     assert (ignored.severity, "ignored)" in describe(ignored), "Stop" in explain(ignored, str)) == ("info", True, False)

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -124,6 +125,16 @@ def test_a_reload_admits_a_new_subscriber_and_cuts_off_one_whose_key_is_gone(sit
             (site.folder / "admins/guest.key").unlink()
             reload()
             assert refusals.poll(60_000)
+
+
+def test_a_judge_that_cannot_read_its_history_says_so_and_does_not_blame_the_key(site, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "history.sqlite")) as history:
+        history.execute("PRAGMA user_version = 99")
+    flags = ["--keys", site.folder, "--listen", "tcp://127.0.0.1:*", *PORTS, "--state", tmp_path]
+    with (tmp_path / "log").open("w") as log, background([*RANKWATCH, "judge", *flags], stderr=log) as process:
+        listen = Daemon(process, None, tmp_path / "log").logged("ready")[0]["listen"]
+        result = ask(SimpleNamespace(folder=site.folder, job=site.job, listen=listen), "admins/ops")
+    assert (result.returncode, "has format 99" in result.stderr) == (1, True)
 
 
 def test_the_judge_starts_before_its_models_are_written_and_then_loads_them(site, tmp_path):

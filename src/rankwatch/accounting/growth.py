@@ -7,7 +7,10 @@ import numpy as np
 from rankwatch.accounting.step_times import telling
 from rankwatch.records.account import NodeAccount
 from rankwatch.records.alert import Region
-from rankwatch.records.trends import HELD, MIN_HELD, POINTS, Growing, Grows, Slowing
+from rankwatch.records.trends import HELD, POINTS, Growing, Grows, Held, Slowing
+
+# A program may well keep fewer than these on purpose.
+MIN_HELD: dict[Held, int] = {"communicators": 100, "datatypes": 500, "requests": 1000, "messages": 1000}
 
 _MIN_SECONDS = 2.0
 _RISING_SHARE = 0.8  # of the stretches before the peak

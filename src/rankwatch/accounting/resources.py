@@ -69,7 +69,7 @@ def _pattern(spent: Spent, work: Work, counted: bool, piped_seconds: float, open
     """What makes the I/O costly. The storage is blamed only if calls of a fair size on its files took too long."""
     size, main = work.read_bytes + work.written_bytes, _MAIN_SHARE * spent.io
     stored_seconds, tiny = work.transfer_seconds - piped_seconds, work.call_bytes < SMALL_CALL_BYTES * work.calls
-    slow = stored_seconds >= main and stored_seconds > work.healthy_transfer_seconds
+    slow = stored_seconds >= main and stored_seconds > healthy_transfer_seconds(work)
     if slow and counted and not tiny:
         return "slow_storage"
     if work.sync_seconds >= main * _MAIN_SHARE and work.sync_seconds >= max(work.metadata_seconds, spent.formatting):
@@ -111,3 +111,8 @@ def growth_of(host: str, memory: NodeMemory) -> Growth | None:
         host=host, rank=memory.growing.rank if memory.growing.amount > 1.3 * _MAIN_SHARE * rate else None,
         bytes_a_second=round(rate), seconds_to_limit=round(max(memory.limit_bytes - memory.course[-1], 0) / rate, 1),
     )  # fmt: skip
+
+
+def healthy_transfer_seconds(work: Work) -> float:
+    """Healthy storage blocks these reads and writes for less, on a network too."""
+    return work.calls * 1e-3 + (work.read_bytes + work.written_bytes) / 50e6

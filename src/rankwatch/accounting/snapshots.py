@@ -10,9 +10,10 @@ from typing import Protocol
 import numpy as np
 
 from rankwatch.accounting.calls import Calls
+from rankwatch.accounting.growth import MIN_HELD
 from rankwatch.accounting.step_times import Site, Snapshot, slowing_with_denormals, steady_slowing, telling
 from rankwatch.records.alert import Region
-from rankwatch.records.trends import HELD, MIN_HELD, POINTS, Held, Pile, Trends
+from rankwatch.records.trends import HELD, POINTS, Held, Pile, Trends
 
 TIMED_THREADS = 4  # of a launch on this node; the others keep their pace
 

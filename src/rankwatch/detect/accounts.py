@@ -35,6 +35,7 @@ from rankwatch.records.profile import JobEnd
 from rankwatch.records.roles import Role
 from rankwatch.records.samples import StackSamples
 from rankwatch.records.scheduled import NewTasks, ScheduledJob
+from rankwatch.wording.ranks import difference_words
 
 _EXIT_NS = 1_000_000_000  # for which a daemon lets a launch's end wait for its processes to exit
 _SLURM_NS = 3_000_000_000  # and for Slurm, which may be asked twice
@@ -144,7 +145,10 @@ class Accounts:
             for key, rank in grown.items():
                 if seen := [one for one in (*recent, known.get(key)) if one and one.rank == rank]:
                     known[key] = max(seen, key=lambda one: one.share - one.others_share)
-        return [dataclasses.replace(one, verdict=known[one.key].words) if one.key in known else one for one in findings]
+        return [
+            dataclasses.replace(one, verdict=difference_words(known[one.key])) if one.key in known else one
+            for one in findings
+        ]
 
     def with_delays(self, job: Job, alerts: list[Alert]) -> list[Alert]:
         if not (alerts and (launch := self._launches.get(job))):

@@ -66,7 +66,7 @@ def usable_config(path: Path | None, flags: dict[str, str]) -> tuple[Config, Fin
 
 
 def examine(
-    path: Path | None, flags: dict[str, str], environment: Mapping[str, str], mpi: bool, self_test: bool = False
+    path: Path | None, flags: dict[str, str], environment: Mapping[str, str], mpi: bool, self_test: bool
 ) -> Iterator[Finding]:
     config, finding = usable_config(path, flags)
     yield finding

@@ -1,7 +1,6 @@
 """The judge that `run` holds for its job, and the socket on which the node agents reach it."""
 
 import os
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,16 +8,13 @@ import zmq
 
 from rankwatch.agent.watcher import Watcher
 from rankwatch.judge.core.embedded import OWN_SENDER
-from rankwatch.judge.core.so_far import Rounds
 from rankwatch.judge.transport.report_server import ReportServer
 from rankwatch.judge.transport.uplink import REPORT
 from rankwatch.launch.other_nodes import AgentConfig
-from rankwatch.records.alert import Alert
 from rankwatch.records.errors import RankwatchError
 from rankwatch.records.finding import Requests
 from rankwatch.records.inputs import Heard
 from rankwatch.records.node_summary import NodeRequest
-from rankwatch.records.profile import JobEnd
 from rankwatch.sources.sensor import Sensor
 
 _REPORTS_A_TICK = 2000
@@ -36,9 +32,8 @@ class EmbeddedJudge(Sensor):
     def __init__(self, watcher: Watcher, reach: Reach) -> None:
         self._handle_request = watcher.report_to_judge()
         assert watcher.judge
-        self._judge = watcher.judge
+        self.judge, self._requests = watcher.judge.judge, watcher.judge.requests
         self._report_server: ReportServer | None = None
-        self._rounds = Rounds()
         self.agent_config: AgentConfig | None = None
         self.problem: str | None = None  # why the other nodes cannot be heard
         watcher.sensors.append(self)
@@ -50,37 +45,15 @@ class EmbeddedJudge(Sensor):
 
     @property
     def awaits_nodes(self) -> bool:
-        return bool(self._report_server and self._judge.judge.jobs)
-
-    @property
-    def spans_nodes(self) -> bool:
-        return any(part.sender != OWN_SENDER for job in self._judge.judge.jobs.values() for part in job.parts.values())
-
-    def open_alerts(self) -> list[Alert]:
-        return self._judge.judge.open_alerts()
-
-    def ask_so_far(self) -> bool:
-        """Asks the nodes how far their launches have come. False if it is too soon after the last time."""
-        requests = [
-            request for job in self._judge.judge.jobs.values() for request in self._rounds.ask(job, time.monotonic())
-        ]
-        for request in requests:
-            self._send_request(request)
-        return bool(requests)
-
-    def awaits_so_far(self) -> bool:
-        return sum(self._rounds.awaits(job, time.monotonic()) for job in self._judge.judge.jobs.values()) > 0
-
-    def so_far(self) -> list[JobEnd]:
-        return [end for job in self._judge.judge.jobs.values() if (end := self._rounds.end_of(job))]
+        return bool(self._report_server and self.judge.jobs)
 
     def poll(self, now_ns: int, wanted: Requests) -> list[Heard]:
         calls = self._report_server.calls(_REPORTS_A_TICK) if self._report_server else ()
         return [Heard(call.payload) for call in calls if call.verb == REPORT]
 
     def prepare(self, wanted: Requests) -> None:
-        while self._judge.requests:
-            self._send_request(self._judge.requests.pop(0))
+        while self._requests:
+            self.send_request(self._requests.pop(0))
 
     def close(self) -> None:
         if self._report_server:
@@ -95,7 +68,7 @@ class EmbeddedJudge(Sensor):
         model_path = os.fsencode(model.absolute()) if model else b""
         self.agent_config = AgentConfig(endpoint, *agent_keys, judge, watcher.engine.settings, model_path)
 
-    def _send_request(self, request: NodeRequest) -> None:
+    def send_request(self, request: NodeRequest) -> None:
         if request.sender == OWN_SENDER:
             self._handle_request(request)
         elif self._report_server:

@@ -9,8 +9,6 @@ from msgspec import Struct
 
 MAX_REGIONS = 12
 
-_SHELLS = ("sh", "bash", "dash", "zsh", "tcsh", "env", "nice", "timeout", "taskset", "sudo", "xargs")
-
 
 class AlertState(StrEnum):
     OPEN = "open"
@@ -92,12 +90,6 @@ class Culprit(Struct, frozen=True, gc=False):
     cgroup: str | None = None
     service: str | None = None  # its systemd unit
     ignored: bool = False  # by the site's rules
-
-    @property
-    def owner(self) -> str:
-        """What an administrator would stop."""
-        starter = next((name for name in self.parents if name not in _SHELLS), None)
-        return self.service or (f"{self.comm} of {starter}" if starter else self.comm)
 
 
 class Region(Struct, frozen=True, omit_defaults=True, gc=False):

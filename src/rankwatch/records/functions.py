@@ -106,10 +106,6 @@ class RankDifference(Struct, frozen=True):
     share: float  # of that rank's sampled time
     others_share: float  # the mean of the other ranks'
 
-    @property
-    def words(self) -> str:
-        return f"Rank {self.rank} spends {self.share:.0%} in {self.function}; the others {self.others_share:.0%}."
-
 
 class Functions(Struct, frozen=True, kw_only=True):
     samples: int

@@ -7,8 +7,6 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rankwatch.records.wire import Batch
-
 Example = tuple[dict[str, float], str]
 """A fault's features, and its true type."""
 
@@ -58,16 +56,3 @@ class Model:
     checksum: str = ""
     applications: Mapping[str, Application] = field(default_factory=dict)
     examples: Mapping[str, list[Example]] = field(default_factory=dict)  # what `fault_types` was fitted on
-
-    def application_of(self, batch: Batch) -> Application | None:
-        """The one that has the same counters and knows most of the batch's contexts.
-
-        A context's id hashes module names and offsets, so a rebuilt program is rightly taken for an unknown one.
-        """
-        known = {
-            name: np.count_nonzero(np.isin(batch.contexts["id"], application.baseline["id"]))
-            for name, application in self.applications.items()
-            if application.counters == tuple(batch.message.counters)
-        }
-        best = max(known, key=lambda name: int(known[name]), default=None)
-        return self.applications[best] if best and 2 * known[best] > len(batch.contexts) else None

@@ -40,11 +40,6 @@ class Work(Struct, frozen=True, omit_defaults=True):
     def blocked_seconds(self) -> float:
         return self.transfer_seconds + self.sync_seconds + self.metadata_seconds + self.disk_seconds
 
-    @property
-    def healthy_transfer_seconds(self) -> float:
-        """Healthy storage blocks these reads and writes for less, on a network too."""
-        return self.calls * 1e-3 + (self.read_bytes + self.written_bytes) / 50e6
-
     def since(self, before: "Work") -> "Work":
         return Work(*(max(now - then, 0.0) for now, then in zip(astuple(self), astuple(before), strict=True)))
 

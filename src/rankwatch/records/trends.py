@@ -13,9 +13,6 @@ Held = Literal["communicators", "datatypes", "requests", "messages"]
 HELD: tuple[Held, ...] = ("communicators", "datatypes", "requests", "messages")
 """In the order of a batch's `held`."""
 
-# A program may well keep fewer than these on purpose.
-MIN_HELD: dict[Held, int] = {"communicators": 100, "datatypes": 500, "requests": 1000, "messages": 1000}
-
 
 class Pile(Struct, frozen=True):
     """What the ranks have made and not freed, or sent and not received, at evenly spaced moments."""

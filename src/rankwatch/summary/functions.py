@@ -15,6 +15,7 @@ from rankwatch.records.profile import CallTotal
 from rankwatch.records.samples import Activity, Function
 from rankwatch.summary.symbols import places_in, source_line
 from rankwatch.wording.explanation import MPI4PY
+from rankwatch.wording.ranks import difference_words
 
 MIN_SAMPLES = 30  # with fewer, a share can be off by 20 points
 
@@ -202,7 +203,7 @@ def with_functions(summary: JobSummary, functions: Functions | None) -> JobSumma
 def _with_code(part: Use, functions: Functions) -> Use:
     said, activity = None, _OF_PART.get(part.name, "")
     if part.name == "imbalance":
-        said = next((one.words for one in functions.differences if part.rank in (None, one.rank)), None)
+        said = next((difference_words(one) for one in functions.differences if part.rank in (None, one.rank)), None)
     # Samples see only time on a core, which may be little of the part.
     elif (share := functions.activities.get(activity, 0)) * functions.cpu_seconds >= 0.25 * part.core_seconds:
         calls = (call for call in functions.calls if call.activity == activity and call.share >= 0.25 * share)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from rankwatch.records.functions import RankDifference
+
 _LISTED_RANGES = 6
 
 
@@ -25,3 +27,7 @@ def some_ranks(ranks: Iterable[int]) -> str:
         return ranks_words(ordered)
     listed = [rank for rank in ordered if rank <= ranges[_LISTED_RANGES - 1][1]]
     return f"{ranks_words(listed)} and {len(ordered) - len(listed):,} more"
+
+
+def difference_words(one: RankDifference) -> str:
+    return f"Rank {one.rank} spends {one.share:.0%} in {one.function}; the others {one.others_share:.0%}."

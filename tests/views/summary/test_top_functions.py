@@ -15,6 +15,7 @@ from rankwatch.summary.functions import Names, call_words, function_lines, funct
 from rankwatch.summary.whole_job import summarise
 from rankwatch.views.summary.flamegraph import collapsed_stacks
 from rankwatch.wording.explanation import place_words
+from rankwatch.wording.ranks import difference_words
 from rankwatch.wording.text import describe_end, program_of
 from rigs.accounts import Launch, Step
 from rigs.sampling import build_activities, made_up_samples, profile_of
@@ -32,7 +33,7 @@ def ranks_that_remesh(*counts, samples=100):
 
 def test_the_late_rank_is_told_by_the_function_in_which_it_differs():
     found = differences(profile_of(*ranks_that_remesh(2, 1, 3, 41)))
-    assert [one.words for one in found] == ["Rank 3 spends 41% in remesh; the others 2%."]
+    assert list(map(difference_words, found)) == ["Rank 3 spends 41% in remesh; the others 2%."]
 
 
 def test_a_difference_that_chance_could_give_is_not_told():

@@ -2,6 +2,7 @@
 
 from rankwatch.advice.measurements import Measurements
 from rankwatch.records.advice import Advice
+from rankwatch.wording.ranks import difference_words
 from rankwatch.wording.text import duration
 
 _OTHERS_SHARE = 0.02  # of what that rank spends there
@@ -27,7 +28,9 @@ def advise(job: Measurements) -> Advice | None:
 def _serial_code(job: Measurements, rank: int) -> tuple[str, float]:
     for one in job.summary.functions.differences if job.summary.functions else ():
         if one.rank == rank:
-            return one.words, one.share * job.summary.timeline.seconds * (one.others_share <= _OTHERS_SHARE * one.share)
+            return difference_words(one), one.share * job.summary.timeline.seconds * (
+                one.others_share <= _OTHERS_SHARE * one.share
+            )
     for region in job.summary.regions:
         seconds, others = region.most_seconds, (region.core_seconds - region.most_seconds) / max(job.ranks - 1, 1)
         if region.most_rank == rank and not region.in_mpi and others <= _OTHERS_SHARE * seconds:

@@ -21,6 +21,7 @@ from rankwatch.records.finding import Finding, Victim
 from rankwatch.records.functions import RankDifference
 from rankwatch.records.node_summary import TOP_FUNCTIONS, Busiest
 from rankwatch.records.settings import DetectionSettings
+from rankwatch.wording.ranks import difference_words
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,7 +190,7 @@ def _finding(found: Label, run: Run) -> Finding:
     busiest, cost = found.busiest, cost_of(run.sums)
     slowdown = run.sums["share"] / max(run.sums["usual"], 0.01 * run.labelled)
     cause, reason, probes = _cause(run, math.log(slowdown))
-    sentences = [_MORE_WORK, found.difference.words if found.difference else None]
+    sentences = [_MORE_WORK, difference_words(found.difference) if found.difference else None]
     finding = Finding(
         kind=Kind.STRAGGLER,
         key=(Kind.STRAGGLER.value, run.start),

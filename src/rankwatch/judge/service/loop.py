@@ -237,7 +237,10 @@ class _Service:
     def _answer(self, job_id: str, uid: int | None) -> Answer:
         """With a `uid`, nothing of another user's job is in it."""
         jobs = self._jobs(job_id, uid)
-        stored = self._store.history.of_job(job_id) if self._store and self._store.history.path.exists() else []
+        try:
+            stored = self._store.history.of_job(job_id) if self._store and self._store.history.path.exists() else []
+        except RankwatchError as error:
+            return Answer([], [], [], problem=str(error))
         entries = [
             *(one for one in stored if uid in (None, one.uid)),
             *(one for job in jobs for one in job.open_alerts()),

@@ -30,6 +30,7 @@ class Answer(msgspec.Struct, frozen=True):
     scheduled: list[ScheduledJob] = []  # running ones too
     unwatched: list[Unwatched] = []
     rows: list[tuple[JobRow, list[str]]] = []  # of running jobs, each with its hosts
+    problem: str | None = None  # why there is no answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +69,7 @@ class JudgeAddress:
             try:
                 socket.connect(endpoint)
                 socket.send_multipart([verb, payload])
-                return msgspec.msgpack.decode(socket.recv(), type=Answer)
+                answer = msgspec.msgpack.decode(socket.recv(), type=Answer)
             except zmq.Again:
                 raise RankwatchError(
                     f"the judge at {endpoint} does not answer; check --server-key, and that it has your public key"
@@ -77,3 +78,6 @@ class JudgeAddress:
                 raise UsageError(f"{endpoint!r} is not an endpoint; write it as tcp://HOST:PORT") from None
             except msgspec.DecodeError as error:
                 raise RankwatchError(f"cannot read the answer of {endpoint}: {error}") from None
+        if answer.problem:
+            raise RankwatchError(f"the judge at {endpoint} cannot answer: {answer.problem}")
+        return answer

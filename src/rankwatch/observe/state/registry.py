@@ -1,11 +1,13 @@
 """Admits jobs, ranks and threads within their user's quota, and forgets them when they end."""
 
+import numpy as np
+
 from rankwatch.observe.constants import WARM_UP_SECONDS
 from rankwatch.observe.state.jobs import Job, Rank
 from rankwatch.observe.state.quotas import MAX_CONTEXTS_A_USER, MAX_THREADS_A_USER, UserUsage
 from rankwatch.observe.state.threads import Thread, Threads
 from rankwatch.records.inputs import Position, Received
-from rankwatch.records.model import Model
+from rankwatch.records.model import Application, Model
 from rankwatch.records.wire import Batch, Message
 
 
@@ -92,7 +94,7 @@ class Registry:
 
     def _begin_job(self, received: Received, batch: Batch, model: Model, used: UserUsage) -> Job:
         message = batch.message
-        application = model.application_of(batch) if used.contexts < MAX_CONTEXTS_A_USER else None
+        application = _application_of(batch, model) if used.contexts < MAX_CONTEXTS_A_USER else None
         job = Job(
             serial=self.jobs_seen + 1,
             uid=received.uid,
@@ -136,6 +138,20 @@ class Registry:
     def close(self, thread: Thread) -> None:
         self.threads.close(thread)
         self.usage[thread.job.uid].threads -= 1
+
+
+def _application_of(batch: Batch, model: Model) -> Application | None:
+    """The trained application that has the same counters and knows most of the batch's contexts.
+
+    A context's id hashes module names and offsets, so a rebuilt program is rightly taken for an unknown one.
+    """
+    known = {
+        name: np.count_nonzero(np.isin(batch.contexts["id"], application.baseline["id"]))
+        for name, application in model.applications.items()
+        if application.counters == tuple(batch.message.counters)
+    }
+    best = max(known, key=lambda name: int(known[name]), default=None)
+    return model.applications[best] if best and 2 * known[best] > len(batch.contexts) else None
 
 
 def _mark_exited(rank: Rank, now_ns: int) -> None:

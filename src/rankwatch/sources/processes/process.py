@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from rankwatch.accounting.resources import healthy_transfer_seconds
 from rankwatch.records.processes import STANDARD_OUTPUT, Allocation, ProcessUse, Work
 from rankwatch.sources import procfs
 from rankwatch.sources.processes import allocation, status
@@ -175,7 +176,7 @@ class FollowedProcess:
         if self.use.work.transfer_seconds == before.work.transfer_seconds:
             return None
         work, seconds = self.use.work.since(before.work), (self.use.read_ns - before.read_ns) * 1e-9
-        if work.transfer_seconds <= max(work.healthy_transfer_seconds, _BUSY_SHARE * seconds):
+        if work.transfer_seconds <= max(healthy_transfer_seconds(work), _BUSY_SHARE * seconds):
             return None
         earlier = {one.path: one.seconds for one in before.files}
         worst = max(self.use.files, key=lambda one: one.seconds - earlier.get(one.path, 0.0), default=None)

@@ -18,6 +18,8 @@ from rankwatch.store.job_folder import read_recent
 from rankwatch.store.visible_history import VisibleHistory
 from rankwatch.wording.ranks import some_ranks
 
+_SHELLS = ("sh", "bash", "dash", "zsh", "tcsh", "env", "nice", "timeout", "taskset", "sudo", "xargs")
+
 
 class Costed(Struct, frozen=True, gc=False):
     alert: Alert
@@ -33,7 +35,11 @@ class Costed(Struct, frozen=True, gc=False):
 
     @property
     def culprit(self) -> str | None:
-        return self.alert.culprit.owner if self.alert.culprit else None
+        """What an administrator would stop."""
+        if not (culprit := self.alert.culprit):
+            return None
+        starter = next((name for name in culprit.parents if name not in _SHELLS), None)
+        return culprit.service or (f"{culprit.comm} of {starter}" if starter else culprit.comm)
 
 
 def read_ledger(config: Config, since: float, until: float, complain: Callable[[str], None]) -> list[Costed]:

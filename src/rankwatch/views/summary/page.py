@@ -20,6 +20,7 @@ from rankwatch.views.heat_map import HeatMap, Span, heat_map
 from rankwatch.views.summary.text import resources_line
 from rankwatch.views.templating import load_template
 from rankwatch.wording.growth import growing_words
+from rankwatch.wording.ranks import difference_words
 from rankwatch.wording.sizes import byte_size
 from rankwatch.wording.text import core_time, counted, kind_words
 
@@ -48,7 +49,7 @@ def _template() -> Template:
     return load_template(
         "views/summary/page.html.j2", core_time=core_time, size=byte_size, function_words=function_words,
         call_words=call_words, gain_words=gain_words, growing_words=growing_words, kind_words=kind_words,
-        python_caveats=python_caveats,
+        python_caveats=python_caveats, difference_words=difference_words,
     )  # fmt: skip
 
 

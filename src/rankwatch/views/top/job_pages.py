@@ -15,7 +15,7 @@ from rankwatch.summary.verdict import percent_by_name
 from rankwatch.views.summary.text import detail_lines, opening_lines
 from rankwatch.views.top.drawing import Canvas
 from rankwatch.views.top.heat_map import heat_map
-from rankwatch.wording.ranks import some_ranks
+from rankwatch.wording.ranks import difference_words, some_ranks
 from rankwatch.wording.sizes import byte_size
 from rankwatch.wording.text import alert_words, counted, duration, lost_to
 
@@ -67,7 +67,7 @@ def functions(summary: JobSummary, canvas: Canvas) -> list[Text]:
         f"Python lines{python_caveats(sampled)}": list(map(_function_line, sampled.python)),
         "Functions": list(map(_function_line, sampled.top)),
         "Calls into libraries": [f"{call.share:4.0%} {call_words(call)}" for call in sampled.calls],
-        "Ranks that differ": [f"  {one.words}" for one in sampled.differences],
+        "Ranks that differ": [f"  {difference_words(one)}" for one in sampled.differences],
     }
     lines = [canvas.line(f"Shares of the job's CPU time, from {counted(sampled.samples, 'sample')}")]
     for title, rows in sections.items():
