@@ -28,7 +28,8 @@ def test_it_gives_the_true_ending_and_length_and_says_what_was_not_watched(code,
     summary, seen = partial_summary(Remains(LAST, code, sent, out_of_memory, AN_HOUR_ON), {}), summary_of(SNAPSHOT)
     assert (summary.ending.kind, summary.ending.rank) == (kind, None)
     assert summary.finding == ("failed" if code else "unknown")
-    assert f" {words} after 60 min. The figures are of its first {seen.run_seconds:.1f} s" in summary.verdict
+    assert f" {words} after 60 min. " in summary.verdict
+    assert f"the figures are only of its first {seen.run_seconds:.1f} s." in summary.verdict
     assert (f"rank {seen.memory.peak_rank} had taken the most memory" in summary.verdict) == out_of_memory
     assert summary.unwatched == ["its last 60 min, and how its ranks ended"]
     assert summary.core_seconds == seen.core_seconds

@@ -41,3 +41,16 @@ def test_ranks_that_take_turns_across_hosts_are_found_waiting(hosts, tmp_path):
     summary = json.loads(path.read_text())
     share = {part["name"]: part["share"] for part in summary["parts"]}
     assert (len(summary["nodes"]), share["imbalance"] > 3 * share.get("communication", 0)) == (2, True), said
+
+
+def test_the_summary_of_a_running_job_has_both_hosts(hosts, tmp_path):
+    def hosts_in_summary():
+        return path.exists() and {node["host"] for node in json.loads(path.read_text())["nodes"]}
+
+    program, path = OPEN_MPI.build(PROGRAMS / "ends.c", tmp_path / "ends"), tmp_path / "s.json"
+    run = hosts.watch(["--summary", path], hosts.mpirun(OPEN_MPI, hosts.names, program, "well", tmp_path / "go"))
+    try:
+        wait_until(lambda: hosts_in_summary() == set(hosts.names), 60)
+    finally:
+        (tmp_path / "go").touch()
+        run.communicate()

@@ -129,9 +129,11 @@ def outliving_its_watcher(tmp_path, last_words, meanwhile=lambda: None, entering
     with subprocess.Popen(command, stdin=-1, stderr=-1, text=True) as run:
         wait_until(path.exists)
         os.kill(watcher_of(run), signal.SIGKILL)
+        running = json.loads(path.read_text())
         meanwhile()
         said = run.communicate("\n")[1]
-    return run.returncode, said, json.loads(path.read_text())
+    assert (summary := json.loads(path.read_text()))["run_seconds"] >= running["run_seconds"]
+    return run.returncode, said, summary
 
 
 def test_a_job_that_outlives_its_watcher_gets_a_summary_that_says_what_it_lacks(tmp_path):

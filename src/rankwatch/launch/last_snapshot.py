@@ -55,7 +55,7 @@ def partial_summary(remains: Remains, environment: Mapping[str, str]) -> JobSumm
         return None
     seconds = max(remains.unix_time - account.start, summary.run_seconds)
     verdict = f"{summary.program} {_FATES[ending.kind].format(ending)} after {duration(seconds)}."
-    verdict += f" The figures are of its first {duration(summary.run_seconds)}, after which it was not watched."
+    verdict += f" The watching ended early, so the figures are only of its first {duration(summary.run_seconds)}."
     if ending.kind == "out_of_memory" and (memory := summary.memory) and memory.peak_rank is not None:
         verdict += f" Until then, rank {memory.peak_rank} had taken the most memory: {byte_size(memory.peak_bytes)}."
     return replace(

@@ -42,13 +42,13 @@ class Live:
             return
         with self._boundary.around(Component.JOB, "snapshot"):
             if snapshot := self._snapshots.take(ends, alerts):
+                # Each is left, so that the keeper's summary is never older than the file that it replaces.
+                self._job.leave(msgspec.msgpack.encode(snapshot))
                 self._server.update(snapshot)
                 for file in files:
                     file.update(snapshot)
-                if speaks:
-                    self._job.leave(msgspec.msgpack.encode(snapshot))
-                    for line in self._progress.news(snapshot):
-                        self._say(line)
+                for line in self._progress.news(snapshot) if speaks else ():
+                    self._say(line)
 
     def end(self, ends: Sequence[JobEnd], alerts: Sequence[Alert]) -> None:
         if snapshot := self._snapshots.last(ends, alerts):
