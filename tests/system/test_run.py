@@ -132,7 +132,8 @@ def outliving_its_watcher(tmp_path, last_words, meanwhile=lambda: None, entering
         running = json.loads(path.read_text())
         meanwhile()
         said = run.communicate("\n")[1]
-    assert (summary := json.loads(path.read_text()))["run_seconds"] >= running["run_seconds"]
+    summary = json.loads(path.read_text())
+    assert summary["run_seconds"] >= running["run_seconds"]
     return run.returncode, said, summary
 
 
