@@ -11,6 +11,7 @@ MAX_NAME = 160
 MAX_PATH = 400
 # Not the user's. A name in angle brackets is as a rule of code that Python or a package has generated.
 PYTHON_PACKAGE = re.compile(r"<(?!string>|stdin>).*|.*/(site-packages|dist-packages|lib(64)?/python[\d.]+t?)/.*")
+INTERPRETER = re.compile(r"(lib)?python[\d.]*t?(\.so.*)?")  # the name of its file
 
 Index = Annotated[int, Meta(ge=0)]
 CpuSeconds = Annotated[float, Meta(ge=0, le=1e15)]

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rankwatch.accounting.cost import is_jobs_own
 from rankwatch.records.alert import Cause, FaultType, Kind
 from rankwatch.records.job_summary import JobSummary
+from rankwatch.records.samples import INTERPRETER
 from rankwatch.summary.functions import seconds_by_function
 from rankwatch.summary.parts import PART_WORDS
 from rankwatch.wording.explanation import MPI4PY
@@ -61,11 +62,13 @@ def compare(first: JobSummary, second: JobSummary) -> Comparison:
     if bool(first.cores) != bool(second.cores):
         first, second = _without_startup(first), _without_startup(second)
     change, verdict = _verdict(first, second)
-    if first.program != second.program:
+    # The script of a Python job of a second or so may not be known.
+    if first.program != second.program and not any(INTERPRETER.fullmatch(one.program) for one in (first, second)):
         verdict = f"A ran {first.program}, and B ran {second.program}. {verdict}"
     pair = first, second
     parts = [Difference(words, *(_seconds(one, name) for one in pair)) for name, words in PART_WORDS.items()]
-    before, after = map(seconds_by_function, pair)
+    in_python = all(one.functions and one.functions.python for one in pair)
+    before, after = (seconds_by_function(one, in_python) for one in pair)
     return Comparison(
         ratio=round(second.run_seconds / first.run_seconds, 4),
         change=change,

@@ -12,7 +12,7 @@ from rankwatch.records.alert import Region
 from rankwatch.records.functions import FunctionProfile, Functions, LibraryCall, Row, TopFunction
 from rankwatch.records.job_summary import JobSummary, Use
 from rankwatch.records.profile import CallTotal
-from rankwatch.records.samples import Activity, Function
+from rankwatch.records.samples import INTERPRETER, Activity, Function
 from rankwatch.summary.symbols import places_in, source_line
 from rankwatch.wording.explanation import MPI4PY
 from rankwatch.wording.ranks import difference_words
@@ -23,6 +23,8 @@ _LISTED, _SAID = 20, 3
 _LEAST_SHARE, _LEAST_SAID = 0.005, 0.03
 _SHIM = "librankwatch.so"  # whose wrapper is the first frame of each MPI call
 _MOST = 2 / 3
+_IMPORTING = ("_find_and_load", "_handle_fromlist")
+_IN_INTERPRETER = re.compile(r"_?Py[A-Z_].*|unnamed code of (lib)?python.*")
 _CALLS_ANYTHING = re.compile(r"|__libc_start.*|start_thread|GOMP_parallel|__kmp_invoke\w+|_?Py(Object|Eval)_\w+")
 # mpi4py's lower-case methods that make each call, besides its namesake.
 _PICKLING_METHODS = {
@@ -73,7 +75,7 @@ class Names:
             calls=self._calls(),
             python=list(self._python(mpi_calls)),
             python_reach=round(max(1 - profile.unread_seconds / self._whole, 0.0), 2),
-            differences=differences(profile),
+            differences=[one for one in differences(profile) if not _IN_INTERPRETER.fullmatch(one.function)],
         )
 
     def in_users_code(self, place: Callable[[Region], str]) -> Callable[[Region], str]:
@@ -182,7 +184,7 @@ def function_words(function: TopFunction) -> str:
     if function.name:
         where = function.line or function.library
         words = where if function.name == "<module>" else f"{function.name} ({where})"
-        doing = " importing modules" if function.calling == "_find_and_load" else f" calling {function.calling}"
+        doing = " importing modules" if function.calling in _IMPORTING else f" calling {function.calling}"
         words += doing * bool(function.calling)
     else:
         words = f"unnamed code of {function.library or 'no file'}" + f" under {function.under}" * bool(function.under)
@@ -226,6 +228,8 @@ def function_lines(summary: JobSummary) -> Iterator[str]:
     if not (functions := summary.functions):
         return
     computing = [one for one in functions.top if one.activity == "computing"]
+    if functions.python:  # its lines say more than the interpreter's functions
+        computing = [one for one in computing if not INTERPRETER.fullmatch(one.library)]
     lines = f"Top Python lines{python_caveats(functions)}"
     for title, rows in ((lines, functions.working_lines), ("Top functions outside MPI and I/O", computing)):
         if said := [f"{one.share:.0%} {function_words(one)}" for one in rows[:_SAID] if one.share >= _LEAST_SAID]:
@@ -238,15 +242,15 @@ def function_lines(summary: JobSummary) -> Iterator[str]:
             yield f"{share:.0%} of the CPU time went to {words}{f', most of all {call_words(call)}' if call else ''}."
 
 
-def seconds_by_function(summary: JobSummary) -> dict[str, float]:
+def seconds_by_function(summary: JobSummary, in_python: bool) -> dict[str, float]:
     """In seconds of the run, for comparing. Lines are left out, since an edit moves them."""
     seconds: dict[str, float] = defaultdict(float)
     if not (functions := summary.functions):
         return seconds
     each = summary.run_seconds / summary.core_seconds
-    for one in functions.working_lines or (one for one in functions.top if one.activity == "computing"):
+    for one in functions.working_lines if in_python else (one for one in functions.top if one.activity == "computing"):
         seconds[function_words(replace(one, line=None, calling=None))] += each * one.cpu_seconds
-    for call in functions.calls if not functions.python else ():  # the insides of printf or malloc say little
+    for call in () if in_python else functions.calls:  # the insides of printf or malloc say little
         if call.activity != "computing" and call.activity not in _WAITING:
             seconds[call_words(replace(call, line=None, under=None))] += each * call.cpu_seconds
     return seconds

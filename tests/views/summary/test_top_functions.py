@@ -133,6 +133,14 @@ def test_python_lines_that_miss_the_end_of_the_run_say_so():
     assert python_caveats(Names(joined([times.profile()]), 0, 0).functions({})) == " (first 80% of the run)"
 
 
+def test_the_interpreters_functions_are_not_given_where_the_lines_are(tmp_path):
+    summary = summarise([python_job(tmp_path, "", 0)], [])
+    assert [line[:16] for line in function_lines(summary)] == ["Top Python lines"]
+    assert "ran" not in compare(summary, replace(summary, program="python3.11")).verdict
+    stacks = [(0, Activity.COMPUTING, 0.02, "*_PyEval_EvalFrameDefault"), (1, Activity.MPI, 0.02, "*poll")] * 100
+    assert differences(profile := profile_of(*stacks)) and not Names(profile, 0, 0).functions({}).differences
+
+
 def test_a_place_is_not_named_for_a_call_that_only_mpi4py_made(tmp_path):
     region = Region("before", "MPI_Comm_size", "MPI.cpython-311.so", 100, None, [0])
     assert place_words(region, str) == "the Python code between MPI calls"

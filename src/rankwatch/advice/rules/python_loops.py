@@ -1,11 +1,9 @@
 """The time goes to Python's interpreter, and not to compiled code that it calls."""
 
-import re
-
 from rankwatch.advice.measurements import Measurements
 from rankwatch.records.advice import Advice
+from rankwatch.records.samples import INTERPRETER
 
-_INTERPRETER = re.compile(r"(lib)?python[\d.]*t?(\.so.*)?")
 _MIN_SHARE = 0.6
 _MIN_LINE_SHARE = 0.15
 
@@ -14,7 +12,7 @@ def advise(job: Measurements) -> Advice | None:
     if not (functions := job.summary.functions) or not functions.working_lines:
         return None
     share = sum(
-        one.share for one in functions.top if one.activity == "computing" and _INTERPRETER.fullmatch(one.library)
+        one.share for one in functions.top if one.activity == "computing" and INTERPRETER.fullmatch(one.library)
     )
     line = functions.working_lines[0]
     # Time under a package's function, as in an import, is not the user's loop.
