@@ -2,8 +2,9 @@
 
 import pytest
 
-from rankwatch.sources import procfs
+from rankwatch.sources import cgroups, procfs
 from rankwatch.sources.membership import job_ids
+from rankwatch.sources.processes.allocation import allocation_of
 
 
 @pytest.fixture
@@ -27,6 +28,24 @@ def proc(tmp_path, monkeypatch):
 def test_a_cgroup_names_the_job(proc, line, job):
     (proc / "7/cgroup").write_text(f"1:name=systemd:/system.slice/mom.service\n{line}\n")
     assert job_ids(7, {}, b"") == [job]
+
+
+def test_a_cgroup_that_is_named_by_a_sluid_gives_the_job_and_its_cores(proc, monkeypatch):
+    job = "system.slice/slurmstepd.scope/sEKNKTV3WPV500"
+    monkeypatch.setattr(cgroups, "ROOT", proc)
+    (proc / "7/cgroup").write_text(f"0::/{job}/step_extern/user/task_special\n")
+    assert job_ids(7, {}, b"") == []
+    files = {
+        f"{job}/cpuset.cpus": "4-5,68-69\n",
+        f"{job}/step_extern/slurm/cgroup.procs": "5\n",
+        "5/task/5/cmdline": "slurmstepd: [81.extern stepmgr]",
+        "5/status": "\nUid: 0",
+    }
+    for name, text in files.items():
+        (proc / name).parent.mkdir(parents=True, exist_ok=True)
+        (proc / name).write_text(text)
+    assert job_ids(7, {}, b"") == ["81"]
+    assert allocation_of(7, b"").cpus == (4, 5, 68, 69)
 
 
 @pytest.mark.parametrize(("uid", "jobs"), [(0, ["81"]), (1000, [])])

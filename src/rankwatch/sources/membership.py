@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from rankwatch.records.launch_setting import Scheduler
-from rankwatch.sources import procfs
+from rankwatch.sources import cgroups, procfs
 
 # Slurm comes first, since it also sets PBS_JOBID, and Flux last, since it runs inside the others' jobs.
 JOB_VARIABLES: dict[Scheduler, str] = {
@@ -18,7 +19,8 @@ JOB_VARIABLES: dict[Scheduler, str] = {
 STARTERS = ("slurmstepd", "pbs_mom", "sbatchd")  # the schedulers' daemons that fork a job's tasks
 
 _CGROUP = re.compile(
-    r".*?(?:slurm[^/]*/(?:uid_\d+/)?job_(\d+)|/pbs[^/]*/(?:jobid/)?(\d[^/]*)|/lsf/[^/]+/job\.([\d\[\]]+)[^/]*)"
+    r".*?(?:slurm[^/]*/(?:uid_\d+/)?job_(\d+)|/pbs[^/]*/(?:jobid/)?(\d[^/]*)|/lsf/[^/]+/job\.([\d\[\]]+)[^/]*"
+    r"|slurmstepd\.scope/s[0-9A-Z]{13})"  # from Slurm 26.05 on, the name is the job's SLUID, and lacks its id
 )
 _STEP_TITLE = re.compile(rb"slurmstepd: \[(\d+)\.(\w+)")
 _VARIABLE = re.compile(rb"\0(%s)=([^\0]{1,128})" % "|".join(JOB_VARIABLES.values()).encode())
@@ -40,8 +42,21 @@ def job_ids(pid: int, ancestors: Mapping[int, str], environment: bytes) -> list[
 
 
 def cgroup_jobs(pid: int) -> set[str]:
-    matches = map(_CGROUP.match, procfs.cgroups(pid).values())
-    return {match[match.lastindex or 0] for match in matches if match}
+    found = set()
+    for match in filter(None, map(_CGROUP.match, procfs.cgroups(pid).values())):
+        with suppress(OSError):
+            found.add(match[match.lastindex] if match.lastindex else _slurm_job_in(match[0]))
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _slurm_job_in(cgroup: str) -> str:
+    """By the title of one of the job's slurmstepds. Raises OSError if it has none, so that this is not remembered."""
+    for members in (cgroups.ROOT / cgroup[1:]).glob("step_*/slurm/cgroup.procs"):
+        with suppress(OSError):
+            for step in filter(None, map(slurm_step, map(int, members.read_text().split()))):
+                return step[0]
+    raise ProcessLookupError(cgroup)
 
 
 def job_cgroup(path: str) -> str | None:

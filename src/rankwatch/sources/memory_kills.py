@@ -24,7 +24,7 @@ def counter_among(cgroups: str, root: Path) -> Path | None:
         own = root / "memory" / version_1[1] / "memory.oom_control"
         return own if own.exists() else root / "memory/memory.oom_control"  # a container has its own as the root
     # Version 2 counts a kill at every level above too. Slurm removes a step's cgroups at its end, but not the job's.
-    if not (version_2 := re.search(r"^0::/(.*?/job_\d+(?=/)|.*)", cgroups, re.MULTILINE)):
+    if not (version_2 := re.search(r"^0::/(.*?/(?:job_\d+|s[0-9A-Z]{13})(?=/)|.*)", cgroups, re.MULTILINE)):
         return None
     files = (root / level / "memory.events" for level in (Path(version_2[1]), *Path(version_2[1]).parents))
     return next(filter(Path.exists, files), None)

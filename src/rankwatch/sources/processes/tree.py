@@ -24,6 +24,7 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.1, 2.0  # between two readings of a proc
 _SHARE_OF_AGE = 0.04  # so that no more of a process's life is missed when it ends
 _SECONDS_A_PROCESS, _LONGEST_SECONDS_A_PROCESS = 0.005, 0.08  # many processes are read less often
 _LOOKS_A_READING, _LOOKS_OF_MIXED_WAITS, _SHORTEST_LOOK_SECONDS = 8, 32, 0.008
+_KILL_TO_EXIT_SECONDS = 15.0  # a kill is counted at once, but a large process takes seconds to free its memory
 _MAX_LOOKS = 32  # at one moment
 
 
@@ -38,9 +39,10 @@ class ProcessTree:
         self._ended: deque[int] = deque(maxlen=MAX_PROCESSES)  # zombies are still listed as children
         self._next_look = float("inf")
         self._look_seconds = _SHORTEST_SECONDS
-        self._network, self._kills_read = status.Network(), -_LONGEST_SECONDS
+        self._network, self._kills_read = status.Network(), -_KILL_TO_EXIT_SECONDS
         self._kill_counters: dict[int, Path | None] = {}  # by pid
-        self._memory_kills: dict[Path | None, int] = {}  # by counter
+        self._memory_kills: dict[Path | None, int] = {}  # by counter: those that can explain no further exit
+        self._recent_kills: dict[Path | None, int] = {}  # by counter, as read at `_kills_read`
 
     def seconds_to_wait(self) -> float | None:
         return max(min(self._next_look, *self._due.values()) - time.monotonic(), 0.0) if self._due else None
@@ -61,9 +63,10 @@ class ProcessTree:
 
     def _read(self, pids: list[int], roots: Collection[int], ranks: Collection[int]) -> list[ProcessUse]:
         self._network, uses, now = status.network(), [], time.monotonic()
-        if now - self._kills_read > _LONGEST_SECONDS:
-            self._memory_kills = {counter: memory_kills(counter) for counter in set(self._kill_counters.values())}
-            self._kills_read = now
+        if now - self._kills_read > _KILL_TO_EXIT_SECONDS:
+            counters = set(self._kill_counters.values())
+            self._memory_kills = {one: max(self._memory_kills[one], self._recent_kills.get(one, 0)) for one in counters}
+            self._recent_kills, self._kills_read = {one: memory_kills(one) for one in counters}, now
         shortest, intervals = max(_SHORTEST_SECONDS, _SECONDS_A_PROCESS * len(self._followed)), []
         longest, newest = max(_LONGEST_SECONDS, _LONGEST_SECONDS_A_PROCESS * len(self._followed)), status.newest_pid()
         jitter = random.uniform(0.8, 1.2)  # or readings could keep step with the job
