@@ -10,6 +10,7 @@ import pytest
 
 from rankwatch.records.scheduled import Task
 from rankwatch.sources import procfs
+from rankwatch.sources.processes import status
 from rankwatch.sources.processes.private import PrivateFiles
 from rankwatch.sources.processes.slurm import _return_code
 from rankwatch.sources.processes.tasks import TaskSearch
@@ -44,6 +45,12 @@ def test_the_child_of_a_step_is_found_once(socket_path, name, mark):
         assert wait_until(lambda: own(search)) == [Task(pid, ALICE, "8181", name != "0", True, mark == "opted_out")]
         subprocess.run(["true"])
         assert own(search) == []
+
+
+def test_a_daemon_that_starts_after_the_pids_have_wrapped_finds_the_running_jobs(socket_path, monkeypatch):
+    monkeypatch.setattr(status, "newest_pid", lambda: 1)
+    with step(socket_path.parent, "slurmstepd: [8181.batch]") as pid:
+        assert [task.pid for task in own(TaskSearch(socket_path.parent))] == [pid]
 
 
 def test_a_step_that_is_not_roots_names_no_job(socket_path):

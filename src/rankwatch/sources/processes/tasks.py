@@ -78,7 +78,9 @@ class TaskSearch:
 
 
 def _is_between(before: int, pid: int, newest: int) -> bool:
-    """Pids are given out in a circle."""
+    """Pids are given out in a circle. At the first search `before` is 0, and those of earlier rounds are new too."""
+    if not before:
+        return True
     return before < pid <= newest if before <= newest else not newest < pid <= before
 
 
