@@ -62,6 +62,10 @@ def test_so_is_one_that_is_cut_short_or_has_a_wrong_byte():
             assert_agrees(payload[:at] + bytes([payload[at] ^ bit]) + payload[at + 1 :])
 
 
+def test_a_time_before_zero_gets_no_digest_so_that_a_collision_cannot_let_it_in():
+    assert not digest_of(msgpack.packb(FIELDS | {"init_ns": -2, "start_ns": -1}))
+
+
 def test_only_a_change_that_the_kernel_does_not_read_changes_the_digest():
     def digest(**changes):
         return digest_of(msgpack.packb(FIELDS | changes))

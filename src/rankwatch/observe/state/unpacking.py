@@ -142,4 +142,4 @@ def _is_in_range(head: NDArray[np.int64]) -> bool:
     odd += head[READINGS] % _READING_BYTES + head[PROBES] % _PROBE_BYTES
     small = head[HELD] <= 32 and head[PROBES] <= MAX_PROBES * _PROBE_BYTES
     counts = -1 <= head[CPU] < 2**16 and head[SEQUENCE] >= 0 and 0 <= head[FOLDED] < 2**31
-    return bool(not odd and small and counts and head[INIT_NS] <= head[START_NS] <= head[END_NS])
+    return bool(not odd and small and counts and 0 <= head[INIT_NS] <= head[START_NS] <= head[END_NS])
