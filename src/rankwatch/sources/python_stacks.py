@@ -17,6 +17,7 @@ from rankwatch.sources.procfs import PROC
 _SECONDS = 3
 _MAX_REMEMBERED = 4096
 _MAX_NAME = 120
+_FEW_RANKS = 4
 
 
 class _Frame(msgspec.Struct):
@@ -41,14 +42,21 @@ class PythonStacks:
         """What has been found so far. The rest is there at a later call."""
         if len(self._asked) > _MAX_REMEMBERED:
             self._asked.clear()
-        return [replace(at, source=self._source(at, ask)) for at in positions]
+        # Where most ranks compute, it is a long step. Reading them all at each step would take a core from the job.
+        computing = {at.pid for at in positions if not (at.inside or at.stopped or at.polled_ns > at.moved_ns)}
+        spared = computing if len(computing) > max(len(positions) / 2, _FEW_RANKS) else set()
+        return [replace(at, source=self._source(at, ask and at.pid not in spared)) for at in positions]
 
     def _source(self, at: Position, ask: bool) -> str | None:
         moment = at.moved_ns, at.inside and at.polled_ns <= at.moved_ns
         asked_at, answer = self._asked.get(at.pid, (None, None))
-        if asked_at != moment and ask and at.thread == 0:
+        if answer and asked_at == moment:
+            return answer.result() if answer.done() else None
+        if answer:  # the rank has moved on, and with many ranks such requests would pile up
+            self._asked.pop(at.pid)[1].cancel()
+        if ask and at.thread == 0:
             self._asked[at.pid] = moment, self._pool.submit(_line_of, at.pid)
-        return answer.result() if answer and asked_at == moment and answer.done() else None
+        return None
 
 
 def _line_of(pid: int) -> str | None:
