@@ -43,6 +43,9 @@ refuse_if_slurm_names_hooks() {
         ! grep -qs "^[^#]*$PREFIX/" "$file" ||
             fail "$file still names a hook in $PREFIX, and a missing hook drains the node; take it out first"
     done
+    # Many sites keep slurm.conf elsewhere.
+    [[ $(timeout 10 scontrol show config 2>/dev/null) != *" $PREFIX/"* ]] ||
+        fail "Slurm still names a hook in $PREFIX, and a missing hook drains the node; take it out first, and reconfigure"
 }
 
 remove_leftovers() {

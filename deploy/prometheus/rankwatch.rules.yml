@@ -274,7 +274,7 @@ groups:
           summary: Another program on {{ $labels.instance }} has the port for subscribers
           runbook: docs/operators/runbook.md#rankwatchpublisherdown
 
-      # In these three, the second line is for a count that was above 0 at the first scrape, which shows no increase.
+      # Here and below, a second line is for a count that was above 0 at the first scrape, which shows no increase.
       - alert: RankwatchErrors
         expr: |
           increase(rankwatch_errors_total[1h]) > 0
@@ -322,7 +322,6 @@ groups:
           summary: The daemon on {{ $labels.instance }} refused its new config, and will not start with it
           runbook: docs/operators/runbook.md#rankwatchconfigrefused
 
-      # The second line is for a count that was above 0 at the first scrape, which shows no increase.
       - alert: RankwatchModelRefused
         expr: |
           increase(rankwatch_models_refused_total[1h]) > 0

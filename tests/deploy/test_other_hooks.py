@@ -58,3 +58,12 @@ def test_a_job_that_opts_out_and_a_node_without_the_shim_are_left_alone(environm
     assert environment_after(RANKWATCH_DISABLE="1") == [None] * 3
     (tmp_path / "librankwatch.so").unlink()
     assert environment_after(LD_PRELOAD="libm.so.6") == ["libm.so.6", None, None]
+
+
+def test_lsf_can_put_the_starter_before_any_command_line(tmp_path):
+    text = (ROOT / "deploy/lsf/job-starter").read_text().replace(INSTALLED, str(SHIM))
+    (hook := tmp_path / "hook").write_text(text)
+    starter = text.partition("JOB_STARTER = ")[2].splitlines()[0].replace("/opt/rankwatch/lsf/job-starter", str(hook))
+    line = "cd /usr; THREADS=4 printenv PWD THREADS LD_PRELOAD; exit 3"
+    done = subprocess.run(["/bin/sh", "-c", f"{starter} {line}"], env={}, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split(), done.stderr) == (3, ["/usr", "4", str(SHIM)], "")

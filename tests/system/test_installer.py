@@ -72,6 +72,10 @@ def test_hooks_that_slurm_still_names_are_not_removed(node):
     assert "take it out first" in node.run(INSTALL, "--remove").stderr
     assert (node.root / "opt/rankwatch/slurm/epilog").exists()
     write(node.root / "etc/slurm/slurm.conf", "#Epilog=/opt/rankwatch/slurm/epilog\n")
+    scontrol = node.root / "opt/slurm/bin/scontrol"  # of a Slurm that has its settings elsewhere
+    write(scontrol, "#!/bin/sh\necho 'Epilog[0]    = /opt/rankwatch/slurm/epilog'\n")
+    scontrol.chmod(0o755)
+    assert "take it out first" in node.run("env", "PATH=/opt/slurm/bin:/usr/bin", INSTALL, "--remove").stderr
     node.output(INSTALL, "--remove")
     assert not (node.root / "opt/rankwatch").exists()
 
