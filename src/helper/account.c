@@ -26,7 +26,7 @@ static const char *const WORDS[] = {
     "OMPI_MCA_pml=", "UCX_TLS=", "I_MPI_FABRICS=", "MPIR_CVAR_NOLOCAL=", "MPICH_NO_LOCAL=", "GFORTRAN_UNBUFFERED_ALL=",
     "PYTHONUNBUFFERED=", "RANKWATCH_DISABLE=", "SLURM_JOB_ACCOUNT=", "PBS_ACCOUNT=", "LSB_PROJECT_NAME=", NULL,
 };
-/* Of these it tells only that they are set. */
+/* For these, only the name is reported, and not the value. */
 static const char *const NAMES[] = {
     "I_MPI_HYDRA_UUID=", "PALS_RANKID=", "FLUX_TASK_RANK=", "SLURM_JOB_ID=", "PBS_JOBID=", "LSB_JOBID=", "FLUX_JOB_ID=",
     NULL,
@@ -120,7 +120,7 @@ static size_t listed(const char *entry, const char *const *names)
     return 0;
 }
 
-static bool is_told(const char *entry, const char *const *names, const char *characters, size_t longest)
+static bool has_plain_value(const char *entry, const char *const *names, const char *characters, size_t longest)
 {
     size_t name = listed(entry, names), value = name ? strspn(entry + name, characters) : 0;
     return value && value <= longest && !entry[name + value];
@@ -137,7 +137,8 @@ struct answer launch_variables(int32_t pid, FILE *text)
     fclose(file);
     entries[size] = '\0';
     for (const char *entry = entries; entry + strlen(entry) < entries + size; entry += strlen(entry) + 1)
-        if (is_told(entry, NUMBERS, DIGITS, MAX_DIGITS) || is_told(entry, WORDS, WORD_CHARACTERS, MAX_WORD))
+        if (has_plain_value(entry, NUMBERS, DIGITS, MAX_DIGITS) ||
+            has_plain_value(entry, WORDS, WORD_CHARACTERS, MAX_WORD))
             fprintf(text, "%s%c", entry, '\0');
         else if (listed(entry, NAMES))
             fprintf(text, "%.*s%c", (int)listed(entry, NAMES), entry, '\0');

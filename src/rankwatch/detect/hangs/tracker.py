@@ -35,8 +35,8 @@ _ANY_NUMBER = 2**31
 class HangTracker:
     def __init__(self) -> None:
         self.finding: Finding | None = None
-        self._if_it_ends: Kind | None = None  # what it then was; None if it was a hang all the same
-        self._survived: dict[object, float] = {}
+        self._if_it_ends: Kind | None = None  # its kind if the job goes on; None if it stays a hang even then
+        self._survived: dict[object, float] = {}  # by place: how long the job stopped there, and then went on
         self._seen: tuple[tuple[Mapping[int, RankPosition], bool], WaitGraph] | None = None
 
     def examine(

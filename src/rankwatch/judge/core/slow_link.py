@@ -69,7 +69,7 @@ class SlowLink:
         if not over_tcp and "infiniband_errors" not in measurements and self._waits:
             mutual = _by_mutual_waits(parts, part_of)
             bad, measurements = mutual if mutual[0] else (bad, measurements)
-        # Mutual waits are told from the other nodes' at the same moment, and take seconds to build up.
+        # Mutual waits need no usual share, since they are compared with the other nodes' at the same moment.
         lost = measurements.get("mutual_wait_share") or wait - min(self._usual_wait or 0.0, wait)
         if self._waits and lost >= RULE.min_lost_share and _named(bad):
             self._run = self._run or Run()

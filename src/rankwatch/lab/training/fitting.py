@@ -53,7 +53,7 @@ def worth_learning(runs: Sequence[Path]) -> list[Path]:
 def fit_model(runs: Sequence[Path], base: Model, recipe: Recipe | None) -> Model:
     """`base`, with these runs' applications learnt anew. Without a recipe, nothing is learnt of the applications."""
     groups = by_application(worth_learning(runs))
-    if any(SAMPLED in name for name in groups):  # those that are no longer sampled make way
+    if any(SAMPLED in name for name in groups):  # drop the applications that are no longer sampled
         base = replace(base, applications={name: one for name, one in base.applications.items() if SAMPLED not in name})
     base = replace(base, slowdowns=fit_slowdowns([run for group in groups.values() for run in group], base))
     fitted = list(in_parallel(lambda name: learn_application(name, groups[name], recipe, base), list(groups)))

@@ -25,7 +25,7 @@ class HardwareSensor(Sensor):
         self._changed = threading.Condition()
         self._closed = False
         self._records: deque[Hardware] = deque(maxlen=64)
-        self._rested_at = 0.0  # when the CPU time used so far is down to its share
+        self._rested_at = 0.0  # no reading starts before this, which keeps their CPU time to _CPU_SHARE
         threading.Thread(target=self._work, name="hardware", daemon=True).start()
 
     def prepare(self, wanted: Requests) -> None:
@@ -51,7 +51,7 @@ class HardwareSensor(Sensor):
                 self._rested_at = max(self._rested_at, time.monotonic() + _LASTING_SECONDS)
 
     def _follow(self) -> None:
-        """Until no CPU is wanted. The first two readings are paid for afterwards, so that a large node is not late."""
+        """Until no CPU is wanted. The limit on CPU time applies from the third reading, so evidence is never late."""
         before: Reading | None = None
         added_at = 0.0
         while (cpus := self._cpus) and not self._closed:

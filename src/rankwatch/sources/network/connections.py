@@ -17,7 +17,7 @@ _INFO = struct.Struct("=100xI52xI56xI")
 
 @dataclass(frozen=True, slots=True)
 class Connection:
-    cookie: int  # never used again for another
+    cookie: int  # the kernel's id of the socket, which it never reuses
     uid: int
     address: str
     peer: str

@@ -17,7 +17,7 @@ from rankwatch.sources.network.infiniband import full_counters, new_errors, read
 from rankwatch.sources.sensor import Sensor
 
 _EVERY_NS = 500_000_000
-_KEPT = 6  # readings, so that the counts are of the last three seconds
+_KEPT_READINGS = 6  # so that the counts are of the last three seconds
 _MAX_LOSSY_PEERS = 8
 
 _Counts = tuple[int, dict[int, Connection], dict[Path, int]]
@@ -28,7 +28,7 @@ class NetworkSensor(Sensor):
         self._sys = sys
         self._handshakes = Handshakes()
         self._machine = MachineReader()
-        self._counts: deque[_Counts] = deque(maxlen=_KEPT + 1)
+        self._counts: deque[_Counts] = deque(maxlen=_KEPT_READINGS + 1)
         self._reader = ThreadPoolExecutor(1, "network")  # an InfiniBand counter is a question to the card's firmware
         self._reading: Future[tuple[_Counts, Machine]] | None = None
         self._asked_ns = 0

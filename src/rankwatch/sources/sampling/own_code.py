@@ -22,7 +22,7 @@ def _is_library(path: str) -> bool:
 
 
 def own_frame(frames: Sequence[Frame]) -> int:
-    """The innermost frame of the user's code, or -1. MPI calls on libraries that no list has, so it is outside MPI."""
+    """The innermost frame of the user's code, or -1. Frames within an MPI or file call never count as the user's."""
     own = -1
     for index in range(len(frames) - 1, -1, -1):
         role, function = frames[index].role, frames[index].function
