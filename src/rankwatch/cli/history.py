@@ -1,5 +1,5 @@
 """Lists the alerts of a period, or totals them. It reads this host's history and the shared job folder, and
-shows an ordinary user only their own jobs. Core-hours are what one victim lost, times the job's ranks.
+shows an ordinary user only their own jobs. Core-hours are a fault's delay, times the job's cores.
 
 example:
   rankwatch history --since 1d --by culprit

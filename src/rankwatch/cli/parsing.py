@@ -76,7 +76,7 @@ class Parser(argparse.ArgumentParser):
             "--threshold",
             choices=("robust", "paper"),
             default="robust",
-            help="which training events are abnormal: the top 0.1%% of clean values (default), or the paper's rule",
+            help="which training events are abnormal: the top 0.5%% of clean values (default), or the paper's rule",
         )
 
     def add_daemon(self) -> None:
