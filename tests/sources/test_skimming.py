@@ -26,7 +26,7 @@ def calm(tmp_path):
 
         run("pass")
         process = FollowedProcess(PrivateFiles(), child.pid, NETWORK, Punctuality())
-        wait_until(lambda: process.read(NETWORK, unheard=False) or process.skim(NETWORK))
+        wait_until(lambda: process.read(NETWORK, unheard=False) or process.skim())
         yield process, run
         child.stdin.close()
 
@@ -34,7 +34,7 @@ def calm(tmp_path):
 def test_a_full_reading_comes_after_a_few_skims(calm):
     process, _ = calm
     before = process.use
-    assert [process.skim(NETWORK) for _ in range(4)] == [True, True, True, False]
+    assert [process.skim() for _ in range(4)] == [True, True, True, False]
     assert process.use.read_ns > before.read_ns
     assert process.use.private_bytes == before.private_bytes > 0
 
@@ -51,6 +51,6 @@ def test_a_full_reading_comes_after_a_few_skims(calm):
 def test_a_change_ends_the_skimming_and_is_counted(calm, line, amount, least):
     process, run = calm
     run(line)
-    assert not process.skim(NETWORK)
+    assert not process.skim()
     process.read(NETWORK, unheard=False)
     assert amount(process.use) >= least

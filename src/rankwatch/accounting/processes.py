@@ -218,6 +218,7 @@ class ProcessTable:
                     process.counted, process.samples = process.use.work, {}
                     self._adopt(process, heir)
         self._groups.discard(group)
+        group.families.clear()  # they point back at it, and a cycle would wait long for the garbage collector
         # The sensor says nothing when it stops following a process that still runs.
         stale_ns = max((one.use.read_ns for one in self.by_pid.values()), default=0) - _STALE_NS
         self.by_pid = {pid: one for pid, one in self.by_pid.items() if one.family or one.use.read_ns > stale_ns}

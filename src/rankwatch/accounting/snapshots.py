@@ -3,8 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from itertools import islice
 from typing import Protocol
 
 import numpy as np
@@ -38,7 +36,7 @@ class RankView(Protocol):
     def began(self) -> float: ...
     @property
     def until(self) -> float: ...
-    def snapshot(self) -> Snapshot: ...
+    def snapshot(self, most_sites: int = ...) -> Snapshot: ...
     def region_of(self, site: Site) -> Region: ...
 
 
@@ -57,9 +55,9 @@ class Snapshots:
                 self._counts[pid].append((time, held))
         for use in timed:
             if use.pid in self._timed or len(self._timed) < TIMED_THREADS:
-                snapshots, new = self._timed[use.pid], use.snapshot()
+                snapshots, new = self._timed[use.pid], use.snapshot(_MAX_SITES)
                 if new.sites and not (snapshots and snapshots[-1].time >= new.time):
-                    snapshots.append(replace(new, sites=dict(islice(new.sites.items(), _MAX_SITES))))
+                    snapshots.append(new)
         self._taken += 1
         if self._taken >= _MAX_SNAPSHOTS:
             self._step_ns, self._taken = 2 * self._step_ns, self._taken // 2

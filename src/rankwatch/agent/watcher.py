@@ -42,7 +42,7 @@ _WITHOUT_MPI_SECONDS = 0.25  # between ticks while only processes are followed; 
 _STALE_NS = 1_000_000_000
 _LAST_TICKS = 10  # ranks that outlive their launcher never stop sending
 _PROMPT_SECONDS = 1.0  # for which no tick is skipped after a scan, a timed handshake or a thread that was held up
-_GROUP_BYTES, _GROUP_BATCHES = 192 << 10, 64
+_GROUP_BYTES, _GROUP_BATCHES = 512 << 10, 128
 _BUSY_SECONDS, _STAYS_BUSY_SECONDS = 0.002, 1.0
 
 

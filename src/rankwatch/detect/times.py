@@ -12,7 +12,7 @@ from rankwatch.accounting.step_times import Site, Snapshot
 from rankwatch.accounting.timelines import heaviest, joined_regions, pooled
 from rankwatch.observe.state.jobs import Rank
 from rankwatch.observe.state.threads import Thread
-from rankwatch.observe.time_use import ENTERING, IN_FILE_CALL, IN_MPI, LEAVING, QUEUED, SECONDS, use_of
+from rankwatch.observe.time_use import ENTERING, IN_FILE_CALL, IN_MPI, LEAVING, QUEUED, SECONDS, SITES, use_of
 from rankwatch.records.alert import Region
 from rankwatch.records.roles import Role
 from rankwatch.records.times import COLUMNS, FULL, UNSEEN, NodeTime, RegionTime, Row, Times
@@ -78,15 +78,15 @@ class RankUse:
     def held(self) -> tuple[int, ...]:
         return self.rank.held
 
-    def snapshot(self) -> Snapshot:
-        """Its heaviest sites come first. Polls that find nothing are merged, so their passes say nothing."""
+    def snapshot(self, most_sites: int = SITES) -> Snapshot:
+        """Of its heaviest sites, which come first. Polls that find nothing are merged, so their passes say nothing."""
         names = self.rank.threads.get(self.thread.number or 0)
         calls, roles = (names.calls, names.roles) if names else ((), b"")
-        rows = self.use["sites"][self.use["sites"]["passes"] > 0]
+        rows = self.use["sites"].take(np.argsort(-self.use["sites"]["seconds"])[:most_sites])
         sites = {
             Site(calls[call], module, offset, computes): (seconds, passes * (roles[call] != Role.POLL))
-            for offset, seconds, passes, _, call, module, computes in rows[np.argsort(-rows["seconds"])].tolist()
-            if call < len(calls)
+            for offset, seconds, passes, _, call, module, computes in rows.tolist()
+            if passes and call < len(calls)
         }
         # Passes are counted only in the batches that came, so the time must be too.
         queued = float(self.use["stretches"][:, QUEUED].sum())

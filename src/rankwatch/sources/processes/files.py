@@ -57,15 +57,17 @@ class FileLedger:
     def note_blocked(self, path: str, seconds: float) -> None:
         self._files[path].seconds += seconds
 
-    def update(self, network: Network) -> bool:
-        """Returns whether it has read or written notably since the last time that it had."""
+    def has_news(self) -> bool:
+        return self._is_notable(self._private.io_counts(self._pid))
+
+    def update(self, network: Network) -> None:
         self.counts = now = self._private.io_counts(self._pid)
         before, carried = self._counted, Network(*map(operator.sub, network, self._network))
         read, written = max(now.read_bytes - before.read_bytes, 0), max(now.written_bytes - before.written_bytes, 0)
         calls = max(now.calls - before.calls, 0)
-        if read + written < _NOTABLE_BYTES and calls < _NOTABLE_CALLS:
+        if not self._is_notable(now):
             self._network = self._network if read + written else network
-            return False
+            return
         self._counted, self._network = now, network
         files = self._private.open_files(self._pid)
         self.synced = {one.path for one in files if one.synced}
@@ -85,13 +87,17 @@ class FileLedger:
             self._unexplained_calls = 0
         if len(self._files) > MAX_FILES:
             self._files = defaultdict(_File, self._costliest(MAX_FILES // 2))
-        return True
 
     def costliest(self) -> list[FileUse]:
         return [
             FileUse(path, round(one.read_bytes), round(one.written_bytes), round(one.seconds, 4))
             for path, one in self._costliest(LISTED_FILES)
         ]
+
+    def _is_notable(self, now: IoCounts) -> bool:
+        before = self._counted
+        size = max(now.read_bytes - before.read_bytes, 0) + max(now.written_bytes - before.written_bytes, 0)
+        return size >= _NOTABLE_BYTES or now.calls - before.calls >= _NOTABLE_CALLS
 
     def _costliest(self, count: int) -> list[tuple[str, _File]]:
         def cost(item: tuple[str, _File]) -> float:

@@ -90,7 +90,7 @@ class FollowedProcess:
                 self._threads[tid].seen[wait := (Wait.SLEEP, "") if piped else wait] += self._punctuality.weight
             self._threads[tid].brief.note_look(wait[0] if wait and not self._punctuality.is_late else None)
 
-    def skim(self, network: Network) -> bool:
+    def skim(self) -> bool:
         """Brings only the clocks of `use` up to date, if a process that merely computed or slept still does.
 
         That costs a fifth of `read`, which is needed if this returns False.
@@ -102,10 +102,8 @@ class FollowedProcess:
         try:
             own_seconds = procfs.process_run_ns(pid) * 1e-9
             threads = {tid: status.thread_times(pid, tid) for tid in before.threads}
-            grown = procfs.anonymous_bytes(pid) - before.private_bytes
-            if abs(grown) > _CALM_MEMORY_SHARE * before.private_bytes or (
-                not before.files_hidden and self.files.update(network)
-            ):
+            grown = abs(procfs.anonymous_bytes(pid) - before.private_bytes) > _CALM_MEMORY_SHARE * before.private_bytes
+            if grown or (not before.files_hidden and self.files.has_news()):
                 return False
         except OSError:
             return False

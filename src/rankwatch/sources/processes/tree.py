@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -62,7 +63,7 @@ class ProcessTree:
         return uses
 
     def _read(self, pids: list[int], roots: Collection[int], ranks: Collection[int]) -> list[ProcessUse]:
-        self._network, uses, now = status.network(), [], time.monotonic()
+        network, uses, now = cache(status.network), [], time.monotonic()  # which a skim does without
         if now - self._kills_read > _KILL_TO_EXIT_SECONDS:
             counters = set(self._kill_counters.values())
             self._memory_kills = {one: max(self._memory_kills[one], self._recent_kills.get(one, 0)) for one in counters}
@@ -71,11 +72,12 @@ class ProcessTree:
         longest, newest = max(_LONGEST_SECONDS, _LONGEST_SECONDS_A_PROCESS * len(self._followed)), status.newest_pid()
         jitter = random.uniform(0.8, 1.2)  # or readings could keep step with the job
         for pid in pids:  # which grows by the children that are found
-            if not (process := self._followed.get(pid) or self._follow(pid)):
+            if not (process := self._followed.get(pid) or self._follow(pid, network())):
                 continue
             process.is_root = pid in roots
             try:
-                if not (pid in ranks and process.skim(self._network)):
+                if not (pid in ranks and process.skim()):
+                    self._network = network()
                     process.read(self._network, unheard=pid not in ranks, newest_pid=newest)
             except OSError:
                 uses.append(self._end(pid, time.monotonic_ns()))
@@ -92,10 +94,10 @@ class ProcessTree:
         self._plan_look()
         return uses
 
-    def _follow(self, pid: int) -> FollowedProcess | None:
+    def _follow(self, pid: int, network: status.Network) -> FollowedProcess | None:
         if len(self._followed) < MAX_PROCESSES:
             try:
-                self._followed[pid] = FollowedProcess(self._private, pid, self._network, self._punctuality)
+                self._followed[pid] = FollowedProcess(self._private, pid, network, self._punctuality)
                 self._exits.follow(pid)
                 self._kill_counters[pid] = counter = kill_counter(pid)
                 if counter not in self._memory_kills:
