@@ -1,15 +1,19 @@
 """Tells why a thread is not running."""
 
+import os
 import platform
+import weakref
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 
 from rankwatch.records.processes import STANDARD_OUTPUT
 from rankwatch.sources import cgroups
 from rankwatch.sources.processes import status
 from rankwatch.sources.processes.private import PrivateFiles, SystemCall, is_file
+from rankwatch.sources.procfs import PROC
 
 _MOST_MISSED = 2.0  # waits on files, for each that was seen; sleeps can be brief too
 
@@ -66,19 +70,24 @@ class Punctuality:
         self._queued_seconds = 0.0
 
     def note_resting(self) -> None:
-        self._queued_seconds = _own_queued_seconds()
+        self._queued_seconds = self._own_queued_seconds()
 
     def note_waking(self) -> None:
-        self.is_late = _own_queued_seconds() - self._queued_seconds > _LATE_SECONDS
+        self.is_late = self._own_queued_seconds() - self._queued_seconds > _LATE_SECONDS
 
     @property
     def weight(self) -> float:
         """Of a look. Late ones still count where there are no others."""
         return _LATE_WEIGHT if self.is_late else 1.0
 
+    @cached_property
+    def _schedstat(self) -> int:
+        """Of the thread that first asks."""
+        weakref.finalize(self, os.close, descriptor := os.open(PROC / "thread-self/schedstat", os.O_RDONLY))
+        return descriptor
 
-def _own_queued_seconds() -> float:
-    return int(status.read("thread-self/schedstat").split()[1]) * 1e-9
+    def _own_queued_seconds(self) -> float:
+        return int(os.pread(self._schedstat, 128, 0).split()[1]) * 1e-9
 
 
 @dataclass(slots=True)
@@ -125,11 +134,9 @@ def why_blocked(private: PrivateFiles, pid: int, tid: int, long: bool) -> tuple[
     state = status.thread_state(pid, tid)
     if state in "ZX" or (state == "R" and not call):
         return None
-    if state in "Tt" or (long and cgroups.is_frozen(pid)):
-        return Wait.STOP, ""
-    if call:
-        return _wait_in(call, uninterruptible=state == "D")
-    return Wait.DISK if state == "D" else Wait.SLEEP, ""
+    wait = _wait_in(call, uninterruptible=state == "D") if call else (Wait.DISK if state == "D" else Wait.SLEEP, "")
+    matters = tid == pid or wait[0] is not Wait.SLEEP  # a stop is counted on the first thread only
+    return (Wait.STOP, "") if state in "Tt" or (long and matters and cgroups.is_frozen(pid)) else wait
 
 
 def _wait_in(call: SystemCall, uninterruptible: bool) -> tuple[Wait, str]:

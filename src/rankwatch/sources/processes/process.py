@@ -90,6 +90,13 @@ class FollowedProcess:
                 self._threads[tid].seen[wait := (Wait.SLEEP, "") if piped else wait] += self._punctuality.weight
             self._threads[tid].brief.note_look(wait[0] if wait and not self._punctuality.is_late else None)
 
+    def has_not_run(self) -> bool:
+        """If so, nothing can have changed, and `use` is up to date. Raises OSError if it has gone."""
+        if still := self._asleep and procfs.process_run_ns(self.pid) * 1e-9 == self._own_seconds:
+            self._read_ns = time.monotonic_ns()
+            self.use = replace(self.use, read_ns=self._read_ns)
+        return still
+
     def skim(self) -> bool:
         """Brings only the clocks of `use` up to date, if a process that merely computed or slept still does.
 
@@ -115,6 +122,7 @@ class FollowedProcess:
             if unusual > _RESTING_SHARE * seconds + _BOOKING_SECONDS:
                 return False
             others, queued = others - ran, queued + waited
+            self._threads[tid].idle_readings += not self._threads[tid].busy
         if others > _FOLLOWED_SHARE * seconds + _BOOKING_SECONDS:
             return False
         work = replace(
@@ -127,10 +135,6 @@ class FollowedProcess:
 
     def read(self, network: Network, unheard: bool, newest_pid: int = 0) -> None:
         """Brings `use` up to date. If `unheard`, it may be a rank inside MPI_Init. Raises OSError if it has gone."""
-        if self._asleep and procfs.process_run_ns(self.pid) * 1e-9 == self._own_seconds:
-            self._read_ns = time.monotonic_ns()
-            self.use = replace(self.use, read_ns=self._read_ns)  # nothing else can have changed
-            return
         pid, stat, now_ns, before = self.pid, status.process_stat(self.pid), time.monotonic_ns(), self.use
         if stat.started_ticks != self._started_ticks:
             raise ProcessLookupError(pid)

@@ -63,22 +63,23 @@ class ProcessTree:
         return uses
 
     def _read(self, pids: list[int], roots: Collection[int], ranks: Collection[int]) -> list[ProcessUse]:
-        network, uses, now = cache(status.network), [], time.monotonic()  # which a skim does without
+        network, newest = cache(status.network), cache(status.newest_pid)  # only a full reading needs them
+        uses, now = [], time.monotonic()
         if now - self._kills_read > _KILL_TO_EXIT_SECONDS:
             counters = set(self._kill_counters.values())
             self._memory_kills = {one: max(self._memory_kills[one], self._recent_kills.get(one, 0)) for one in counters}
             self._recent_kills, self._kills_read = {one: memory_kills(one) for one in counters}, now
         shortest, intervals = max(_SHORTEST_SECONDS, _SECONDS_A_PROCESS * len(self._followed)), []
-        longest, newest = max(_LONGEST_SECONDS, _LONGEST_SECONDS_A_PROCESS * len(self._followed)), status.newest_pid()
+        longest = max(_LONGEST_SECONDS, _LONGEST_SECONDS_A_PROCESS * len(self._followed))
         jitter = random.uniform(0.8, 1.2)  # or readings could keep step with the job
         for pid in pids:  # which grows by the children that are found
             if not (process := self._followed.get(pid) or self._follow(pid, network())):
                 continue
             process.is_root = pid in roots
             try:
-                if not (pid in ranks and process.skim()):
+                if not (process.has_not_run() or (pid in ranks and process.skim())):
                     self._network = network()
-                    process.read(self._network, unheard=pid not in ranks, newest_pid=newest)
+                    process.read(self._network, unheard=pid not in ranks, newest_pid=newest())
             except OSError:
                 uses.append(self._end(pid, time.monotonic_ns()))
                 continue
