@@ -86,7 +86,7 @@ def comparison_text(comparison: Comparison) -> str:
     tables |= {"function": comparison.functions, "busiest rank of": comparison.nodes * bool(comparison.nodes[1:])}
     for title, rows in tables.items() if comparison.change not in ("none", "unfinished") else ():
         cells = [
-            [f"{one.first:.2f}", f"{one.second:.2f}", f"{one.second - one.first:+.2f}", printable(one.what)]
+            [f"{one.first:.2f}", f"{one.second:.2f}", f"{one.second - one.first:+z.2f}", printable(one.what)]
             for one in rows
         ]
         lines += ["", aligned([["A", "B", "change", title], *cells])] if rows else []

@@ -235,7 +235,7 @@ def function_lines(summary: JobSummary) -> Iterator[str]:
         if said := [f"{one.share:.0%} {function_words(one)}" for one in rows[:_SAID] if one.share >= _LEAST_SAID]:
             yield f"{title}, as shares of the CPU time: {'; '.join(said)}."
     if computing and not (functions.python or computing[0].name) and computing[0].library and computing[0].share >= 0.3:
-        yield f"For names, build {computing[0].library} without stripping its symbols, or install its debug package."
+        yield f"To name that code, keep the symbols of {computing[0].library}, or install its debug package."
     for activity, words in _OVERHEADS.items():
         if (share := functions.activities.get(activity, 0)) >= 2 * _LEAST_SAID:
             call = next((call for call in functions.calls if call.activity == activity), None)

@@ -66,7 +66,7 @@ def test_unnamed_code_under_the_threads_runtime_is_one_row_and_gets_a_remedy():
     end = Launch().run(2, lambda *_: Step(0.1)).end()
     summary = summarise([replace(end, accounts=[replace(end.accounts[0], functions=profile_of(*stacks))])], [])
     top, remedy = function_lines(summary)
-    assert (top.endswith(": 100% unnamed code of solver."), "build solver without stripping" in remedy) == (True, True)
+    assert (top.endswith(": 100% unnamed code of solver."), "keep the symbols of solver" in remedy) == (True, True)
 
 
 def test_a_name_that_the_kernel_has_cut_is_given_whole():
