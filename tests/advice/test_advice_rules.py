@@ -363,7 +363,7 @@ def many_faults():
 def test_a_summary_leads_with_three_things_and_the_largest_gain_first():
     summary = many_faults()
     assert list(gains(summary)) == ["idle_cores", "reference_blas", "allocator"]
-    lines = list(closing_lines(summary, [], []))
+    lines = list(closing_lines(summary, []))
     assert lines[1:3] == [
         "What to change, the largest gain first:",
         "  1. It asks for more cores than it uses. It was given 8 cores, and ran 2 busy threads.",
@@ -377,7 +377,7 @@ def test_a_site_can_turn_a_rule_off_and_link_another(tmp_path, monkeypatch):
     monkeypatch.setenv("RANKWATCH_ADVICE", str(path))
     summary = many_faults()
     assert list(gains(summary)) == ["reference_blas", "allocator", "memory_request"]
-    assert "     More help: https://example.org/a?b&c" in closing_lines(summary, [], [])
+    assert "     More help: https://example.org/a?b&c" in closing_lines(summary, [])
     assert b'<a href="https://example.org/a?b&amp;c">' in render(summary, Path("page.html"))
 
 

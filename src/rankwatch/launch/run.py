@@ -87,7 +87,7 @@ def run_job(
             ends = [fingerprint(replace(end, user=users.of(end.uid)), codes) for end in ends]
             rest = daemon.watcher.engine.accounts.of_command()
             summary = summarise(ends, alerts, named_hosts(command), rest, users.of(os.getuid()))
-            for line in closing_lines(summary, alerts, ends, failed=bool(job.returncode)):
+            for line in closing_lines(summary, ends, failed=bool(job.returncode)):
                 say(line)
             job.leave(b"")
             for path, data in _results(files, summary, ends, rest[1] if rest else None):

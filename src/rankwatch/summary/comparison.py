@@ -69,13 +69,14 @@ def compare(first: JobSummary, second: JobSummary) -> Comparison:
     parts = [Difference(words, *(_seconds(one, name) for one in pair)) for name, words in PART_WORDS.items()]
     in_python = all(one.functions and one.functions.python for one in pair)
     before, after = (seconds_by_function(one, in_python) for one in pair)
+    hosts = {node.host for node in first.nodes} & {node.host for node in second.nodes}
     return Comparison(
         ratio=round(second.run_seconds / first.run_seconds, 4),
         change=change,
         verdict=verdict,
         parts=[part for part in parts if part.first or part.second],
         regions=_greatest(_by_place(first), _by_place(second)),
-        nodes=_greatest(_by_host(first), _by_host(second), shared=True),
+        nodes=_greatest(*({node.host: node.most_seconds for node in one.nodes if node.host in hosts} for one in pair)),
         functions=_greatest(before, after) if before and after else [],
     )
 
@@ -136,12 +137,8 @@ def _by_place(summary: JobSummary) -> dict[str, float]:
     return seconds
 
 
-def _by_host(summary: JobSummary) -> dict[str, float]:
-    return {node.host: node.most_seconds for node in summary.nodes}
-
-
-def _greatest(first: dict[str, float], second: dict[str, float], shared: bool = False) -> list[Difference]:
-    names = first.keys() & second.keys() if shared else first.keys() | second.keys()
+def _greatest(first: dict[str, float], second: dict[str, float]) -> list[Difference]:
+    names = first.keys() | second.keys()
     rows = (Difference(name, round(first.get(name, 0.0), 3), round(second.get(name, 0.0), 3)) for name in sorted(names))
     shown = (row for row in rows if max(row.first, row.second) >= 0.005)
     return sorted(shown, key=lambda row: -abs(row.second - row.first))[:_LISTED]
@@ -199,16 +196,13 @@ def _fewer_threads(quick: JobSummary, slow: JobSummary) -> tuple[Change, str] | 
 def _own_cause(quick: JobSummary, slow: JobSummary) -> tuple[Change, str] | None:
     """A part that has grown more than the work has, with the waiting that it caused. Format 1 has no such parts."""
 
+    def seconds(one: JobSummary, name: str) -> float:
+        loss = sum(part.core_seconds + part.caused_waiting_seconds for part in one.parts if part.name == name)
+        unused = one.cores.unused_core_seconds if one.cores and name == "idle" else 0.0
+        return (loss - unused) * one.run_seconds / one.core_seconds
+
     def grown(name: str) -> float:
-        losses = (
-            sum(part.core_seconds + part.caused_waiting_seconds for part in one.parts if part.name == name)
-            - (one.cores.unused_core_seconds if one.cores and name == "idle" else 0.0)
-            for one in (quick, slow)
-        )
-        before, after = (
-            loss * one.run_seconds / one.core_seconds for loss, one in zip(losses, (quick, slow), strict=True)
-        )
-        return after - before
+        return seconds(slow, name) - seconds(quick, name)
 
     change = max(_OWN_CAUSES, key=grown)
     enough = max(_MAIN_PART * (slow.run_seconds - quick.run_seconds), grown("useful"))

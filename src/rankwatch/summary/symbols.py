@@ -25,6 +25,7 @@ _SECONDS = 3
 _LISTED_BYTES = 16 << 10
 _SCRIPT_BYTES = 1 << 20
 _NOBODY = 65534
+_UNREADABLE = OSError, ValueError, OverflowError, subprocess.SubprocessError
 _FUNCTION = re.compile(r"([0-9a-f]+) ([0-9a-f]+) [tTwWi] ")
 _DEADLINE = ContextVar("naming_deadline", default=math.inf)
 
@@ -79,7 +80,7 @@ def places_in(path: str, addresses: tuple[int, ...], uid: int | None, start: flo
 
     The job's owner chose the file, so root reads it as that user, and others read only their own and root's.
     """
-    with suppress(OSError, ValueError, OverflowError, subprocess.SubprocessError):
+    with suppress(*_UNREADABLE):
         if (reader := _reader_of(path, uid, start)) is not None:
             return _look_up(path, addresses, reader)
     return {}
@@ -87,7 +88,7 @@ def places_in(path: str, addresses: tuple[int, ...], uid: int | None, start: flo
 
 def source_line(path: str, number: int, uid: int, start: float) -> str:
     """Of a script, under the same rules. Empty if it may not be read."""
-    with suppress(OSError, ValueError, OverflowError, subprocess.SubprocessError):
+    with suppress(*_UNREADABLE):
         if (reader := _reader_of(path, uid, start)) is not None and number > 0:
             return "".join(_script(path, reader, start)[number - 1 : number])
     return ""
@@ -137,9 +138,8 @@ def _lines_of(command: list[str], uid: int) -> list[str]:
 
 def listing_of(path: str, address: int, uid: int, start: float) -> list[str]:
     """The first instructions of the function that covers the address, if its file may be read."""
-    with suppress(OSError, ValueError, subprocess.SubprocessError):
-        if places_in(path, (address,), uid, start):
-            reader = uid or Path(path).stat().st_uid
+    with suppress(*_UNREADABLE):
+        if (reader := _reader_of(path, uid, start)) is not None:
             for span in (span for span in _function_spans(path, reader) if address in span):
                 return _disassembled(path, span, reader)
     return []

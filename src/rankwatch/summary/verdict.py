@@ -138,11 +138,9 @@ def _fate(ending: JobEnding, summary: JobSummary) -> str:
             return "called MPI_Abort" + f" with code {ending.exit_code}" * (ending.exit_code is not None)
         case "exit":
             return f"exited with code {ending.exit_code}" + " before MPI_Finalize" * (not summary.finalized)
-    return (
-        "did not reach MPI_Finalize"
-        if ending.rank is None
-        else "ended before MPI_Finalize, for a reason that was not seen"
-    )
+    if ending.rank is None:
+        return "did not reach MPI_Finalize"
+    return "ended before MPI_Finalize, for a reason that was not seen"
 
 
 def _loss(summary: JobSummary) -> tuple[Finding, str] | None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from rankwatch.records.alert import Alert, FaultType
 from rankwatch.records.job_summary import JobSummary
 from rankwatch.records.profile import JobEnd
-from rankwatch.summary.symbols import alert_item, alert_lines, last_positions
+from rankwatch.summary.symbols import alert_lines, last_positions
 from rankwatch.views.summary.text import detail_lines, opening_lines
-from rankwatch.wording.text import alert_words, clock_time, counted, describe_end, printable
+from rankwatch.wording.text import alert_words, clock_time, describe_end, printable
 
 NO_MPI = (
     "no MPI was seen, so no fault was looked for; "
@@ -22,9 +22,7 @@ def live_alert_lines(alert: Alert, again: bool) -> list[str]:
     return [line, *alert_lines(alert)[1:]] if alert.type == FaultType.HANG else [line]
 
 
-def closing_lines(
-    summary: JobSummary | None, alerts: list[Alert], ends: list[JobEnd], failed: bool = False
-) -> Iterator[str]:
+def closing_lines(summary: JobSummary | None, ends: list[JobEnd], failed: bool = False) -> Iterator[str]:
     if summary:
         yield from (printable(summary.verdict), *opening_lines(summary))
     if not ends and not (summary and summary.launch_problem):
@@ -34,6 +32,3 @@ def closing_lines(
         yield from [f"at its end: {last_positions(end)}"] if end.positions else []
     if summary:
         yield from detail_lines(summary)
-    elif ends:
-        yield counted(len(alerts), "alert") + ":" * bool(alerts)
-        yield from (line for alert in alerts[:10] for line in alert_item(alert))

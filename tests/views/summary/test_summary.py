@@ -27,7 +27,7 @@ def shares(summary):
 
 def test_a_healthy_job_gets_three_lines():
     ends, alerts = ended(job(0, 0).run(5))
-    verdict, split, watched = closing_lines(summarise(ends, alerts), alerts, ends)
+    verdict, split, watched = closing_lines(summarise(ends, alerts), ends)
     assert verdict == "solver ran well, with no faults: 90% of its core time was computing."
     assert split == "Of 10.2 core-seconds (2 cores for 5.1 s): 90% computing, 10% communication."
     assert watched.startswith("watched solver: 2 ranks")
@@ -202,7 +202,7 @@ def test_a_fault_that_took_the_same_share_of_both_runs_is_not_the_change():
 
 
 def test_a_command_that_fails_is_not_blamed_on_the_shim():
-    assert ["linked" in next(closing_lines(None, [], [], failed)) for failed in (False, True)] == [True, False]
+    assert ["linked" in next(closing_lines(None, [], failed)) for failed in (False, True)] == [True, False]
 
 
 @pytest.mark.parametrize(

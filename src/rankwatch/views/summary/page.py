@@ -10,7 +10,7 @@ from jinja2 import Template
 from markupsafe import Markup
 
 from rankwatch.records.job_list import END_OF_TIME
-from rankwatch.records.job_summary import JobEnding, JobSummary, NamedRegion, Use
+from rankwatch.records.job_summary import JobSummary, NamedRegion, Use
 from rankwatch.records.times import FULL, UNSEEN
 from rankwatch.summary.advice import gain_words
 from rankwatch.summary.functions import call_words, function_words, python_caveats
@@ -91,7 +91,7 @@ def _facts(summary: JobSummary) -> Iterator[tuple[str, str]]:
     if 0 <= (start := summary.start or summary.timeline.start) < END_OF_TIME:
         yield "Started", datetime.fromtimestamp(start, UTC).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
     if summary.ending:
-        yield "Ending", _ending_words(summary.ending)
+        yield "Ending", f"{_ENDINGS[summary.ending.kind]}."
     if pop := summary.efficiency:
         factors = f"load balance {pop.load_balance:.0%} × communication efficiency {pop.communication:.0%}"
         yield "Efficiency", f"Between MPI_Init and MPI_Finalize, {factors} = parallel efficiency {pop.parallel:.0%}."
@@ -100,17 +100,6 @@ def _facts(summary: JobSummary) -> Iterator[tuple[str, str]]:
     if (io := summary.io) and io.read_bytes is not None:
         moved = f"It read {byte_size(io.read_bytes)} and wrote {byte_size(io.written_bytes or 0)}"
         yield "File I/O", f"{moved}, in {counted(io.calls or 0, 'call')} and {core_time(io.core_seconds)}."
-
-
-def _ending_words(ending: JobEnding) -> str:
-    details = [
-        ending.signal,
-        f"code {ending.exit_code}" if ending.exit_code else None,
-        None if ending.rank is None else f"first rank {ending.rank}" + f" on {ending.host}" * bool(ending.host),
-        ending.place,
-    ]
-    known = ", ".join(filter(None, details))
-    return _ENDINGS[ending.kind] + (f": {known}." if known else ".")
 
 
 def _parts(summary: JobSummary) -> list[Use]:

@@ -10,6 +10,7 @@ from rankwatch.records.functions import TopFunction
 from rankwatch.records.job_summary import JobSummary
 from rankwatch.records.times import MAX_ROWS
 from rankwatch.summary.functions import call_words, function_words, python_caveats
+from rankwatch.summary.parts import PART_WORDS
 from rankwatch.summary.symbols import explained
 from rankwatch.summary.verdict import percent_by_name
 from rankwatch.views.summary.text import detail_lines, opening_lines
@@ -19,10 +20,7 @@ from rankwatch.wording.ranks import difference_words, some_ranks
 from rankwatch.wording.sizes import byte_size
 from rankwatch.wording.text import alert_words, counted, duration, lost_to
 
-_PARTS = {
-    "useful": "computing", "imbalance": "waiting", "communication": "communication", "io": "file I/O", "idle": "idle",
-    "startup": "start and end", "stopped": "stopped", "fault": "faults", "unseen": "not seen",
-}  # fmt: skip
+_PARTS = PART_WORDS | {"imbalance": "waiting", "startup": "start and end"}  # which must fit their column
 _VERDICT_STYLES = {"well": "bold green", "unknown": "bold", "hang": "bold red", "failed": "bold red"}
 _ACCOUNT_WIDTH, _BAR_WIDTH, _COURSE_WIDTH = 32, 10, 16
 _LEAST_MAP_ROWS, _LEAST_PANEL_ROWS = 4, 4
