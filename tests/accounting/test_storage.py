@@ -43,6 +43,31 @@ def test_the_file_calls_of_a_job_that_sends_messages(tmp_path, messages, calls):
     assert (ledger.calls - before, ledger.writing.total_bytes) == pytest.approx((calls, 100_000), rel=0.05)
 
 
+LOGGER = """
+import os, sys
+log, data = (os.open(path, os.O_WRONLY | os.O_CREAT) for path in sys.argv[1:])
+for line in (b"a line", b"", b"a line"):
+    print(flush=True), input()
+    os.write(log, line), os.pwrite(data, bytes(1 << 20), 0)
+print(flush=True), input()
+"""
+
+
+@pytest.mark.parametrize(("data", "expected"), [("data", {"log": 12, "data": 3 << 20}), ("/dev/null", {"log": 12})])
+def test_a_log_is_credited_only_with_what_its_position_shows(tmp_path, data, expected):
+    command = [sys.executable, "-S", "-c", LOGGER, tmp_path / "log", tmp_path / data]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as job:
+        job.stdout.readline()
+        ledger = FileLedger(PrivateFiles(), job.pid, Network())
+        for _ in range(3):
+            job.stdin.write(b"\n")
+            job.stdout.readline()
+            ledger.update(Network())
+        job.stdin.write(b"\n")
+    written = {Path(one.path).name: one.written_bytes for one in ledger.costliest() if one.written_bytes}
+    assert written == pytest.approx(expected, rel=0.01)
+
+
 def test_a_file_is_on_the_device_of_its_mount():
     device = Path("/proc/self").stat().st_dev
     assert device_of(os.getpid(), "/proc/a/b") == f"{os.major(device)}:{os.minor(device)}"

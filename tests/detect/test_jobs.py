@@ -46,6 +46,17 @@ def test_a_killed_job_still_ends_with_a_profile():
     assert (end.finalized, end.profile.calls["MPI_Send"].count) == (False, 2)
 
 
+def test_a_rank_ends_when_it_finalized_and_not_when_a_late_daemon_noticed_its_exit():
+    scene = Scene().run(1)
+    ranks, scene.ranks = scene.ranks, []
+    scene.run(1)
+    for rank in ranks:
+        scene.feed(Exited(rank.pid))
+        scene.feed(rank.send(1, last=True, finalized=True))
+    (end,) = scene.run(1).of_kind(JobEnd)
+    assert end.end - end.start == pytest.approx(1.1)
+
+
 def test_batches_that_come_after_a_ranks_exit_do_not_keep_its_alert_open():
     scene = Scene().run(1).hit([0], 1)
     while scene.ranks:

@@ -1,5 +1,6 @@
 """Gathers the engine's inputs from the socket, the clocks and /proc, one tick at a time."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -86,7 +87,7 @@ class Watcher:
         self.sensors += [ProcessSensor(self._boundary, helper, bool(own_run))] if settings.proc_sampling else []
         self._wanted = Requests()
         self._trace = TraceWriter(record, settings, model.checksum, judged) if record else None
-        self._budget = Budget()
+        self._budget: Budget | None = Budget()
         self._busy_until = self._prompt_until = 0.0
         self._ticked_ns = 0
         self._feed(self._tick())
@@ -140,8 +141,8 @@ class Watcher:
         )
 
     def abandon_jobs(self) -> list[Output]:
-        """Ends every job, whether or not its ranks still run."""
-        outputs = []
+        """Ends every job, whether or not its ranks still run. The budget ends too, since its user is now waiting."""
+        outputs, self._budget = [], None
         for _ in range(_LAST_TICKS):  # on a busy node, all that a short job has sent may still be waiting
             if self._ingest.has_unread():
                 outputs += self.step()
@@ -193,7 +194,7 @@ class Watcher:
                 sensor.prepare(self._wanted)
 
     def _seconds_left(self) -> float:
-        return self._budget.seconds_left(self.engine.settings.cpu_budget)
+        return self._budget.seconds_left(self.engine.settings.cpu_budget) if self._budget else math.inf
 
     def _drain(self) -> list[Output]:
         outputs = []

@@ -159,7 +159,8 @@ class Rank:
             self.own_ending = Ending(kind="exit", exit_code=message.exit_code)
         # Threads flush in any order at MPI_Finalize, while a program that uses sessions may enter MPI again.
         self.finalized = message.finalized or (self.finalized and message.start_ns <= self.end_ns)
-        if message.end_ns >= self.end_ns:
+        # A daemon that is behind notices the exit first, and has then dated the end by that.
+        if message.end_ns >= self.end_ns or (self.exited and message.finalized):
             self.packed_held, self.end_ns = message.held, message.end_ns
         self.denormals |= message.denormals
         dropped = before.dropped if before else 0

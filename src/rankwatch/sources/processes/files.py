@@ -27,6 +27,7 @@ class _File:
     read_bytes: float = 0.0
     written_bytes: float = 0.0
     seconds: float = 0.0
+    rewound: bool = False  # its position has been seen to go back
 
 
 @dataclass(slots=True)
@@ -110,12 +111,16 @@ class FileLedger:
         direction = self.writing if writes else self.reading
         files = {one: step for one, step in moved.items() if (one.writable if writes else one.readable)}
         advanced = sum(max(step, 0) for step in files.values())
-        # A position that stays, or goes back, does not show the bytes: MPI-IO and HDF5 give an offset with each call.
         # MPI keeps its shared memory open as files, in which nothing is ever read or written.
         own = {
             one: step for one, step in files.items() if one.descriptor > 2 and (step or not _MPI_FILE.search(one.path))
         }
-        unmeasured = [one for one, step in own.items() if step < 0] or [one for one, step in own.items() if not step]
+        for one in (one for one, step in own.items() if step < 0):
+            self._files[one.path].rewound = True
+        # A position that goes back does not show the bytes, nor one that stays at 0: MPI-IO and HDF5 give an offset
+        # with each call. Any other does, so a log is never credited with what went to a pipe or to a closed file.
+        rewound = [one for one in own if one.path in self._files and self._files[one.path].rewound]
+        unmeasured = rewound or [one for one in own if not one.position]
         proven = min(max(advanced, by_storage), size)
         amount: float = max(size - carried, proven)
         if own or 2 * proven >= amount > 0:
@@ -127,9 +132,9 @@ class FileLedger:
             direction.unexplained_bytes, amount = recent * (direction.unexplained_bytes + amount - proven), proven
         direction.total_bytes += amount
         rest = max(amount - advanced, 0) / len(unmeasured) if unmeasured else 0.0
-        scale = amount / advanced if advanced and (advanced > amount or not unmeasured) else 1.0
+        scale = amount / advanced if advanced > amount else 1.0
         for one, step in files.items():
-            if share := scale * step if step > 0 else rest * (one in unmeasured):
+            if share := scale * max(step, 0) + rest * (one in unmeasured):
                 self._files[one.path].written_bytes += share * writes
                 self._files[one.path].read_bytes += share * (not writes)
         return amount
