@@ -11,6 +11,7 @@ import pytest
 from rankwatch.records.scheduled import Task
 from rankwatch.sources import procfs
 from rankwatch.sources.processes import status
+from rankwatch.sources.processes import status
 from rankwatch.sources.processes.private import PrivateFiles
 from rankwatch.sources.processes.slurm import _return_code
 from rankwatch.sources.processes.tasks import TaskSearch
@@ -51,6 +52,14 @@ def test_a_daemon_that_starts_after_the_pids_have_wrapped_finds_the_running_jobs
     monkeypatch.setattr(status, "newest_pid", lambda: 1)
     with step(socket_path.parent, "slurmstepd: [8181.batch]") as pid:
         assert [task.pid for task in own(TaskSearch(socket_path.parent))] == [pid]
+
+
+def test_a_task_is_found_among_new_pids_and_after_they_have_wrapped(socket_path, monkeypatch):
+    with step(socket_path.parent, "slurmstepd: [8181.batch]") as pid:
+        for before, newest, found in ((pid - 1, pid, [pid]), (pid, pid + 1, []), (2**22, pid, [pid]), (pid, 1, [])):
+            monkeypatch.setattr(status, "newest_pid", iter([before, newest]).__next__)
+            (search := TaskSearch(socket_path.parent)).new_tasks()
+            assert [task.pid for task in own(search)] == found
 
 
 def test_a_step_that_is_not_roots_names_no_job(socket_path):
