@@ -242,7 +242,8 @@ class Accounts:
 
     def _uses(self, job: Job) -> list[RankUse]:
         running = (self._use_of(self._view.threads.by_slot[slot]) for slot in job.slots)
-        return standing_for_ranks([*self._launches[job].ended_threads, *running])
+        ended = map(dataclasses.replace, self._launches[job].ended_threads)  # afresh, since a late batch may have come
+        return standing_for_ranks([*ended, *running])
 
     def _use_of(self, thread: Thread) -> RankUse:
         cpu = int(self._view.threads.table.rows[thread.slot]["cpu"])
@@ -270,7 +271,7 @@ class Accounts:
             until = max(until, (gone_ns or self._view.tick.now_ns) * 1e-9)
         outside, mpi, mpi_file = (Stretch(*row) for row in use.use["stretches"].tolist())
         in_calls = sum(total.seconds for totals in rank.threads.values() for _, total in totals.by_call())
-        own_calls = sum(use.total(role) for role in range(5))
+        own_calls = sum(use.totals)
         moments = Moments(int(use.use["first_moment"]), int(use.use["level"]), use.use["moments"].astype(np.int16))
         return node.RankTime(
             rank.rank, rank.pid, use.thread.tid, use.began, until,

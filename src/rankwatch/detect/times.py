@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,9 @@ from rankwatch.records.times import COLUMNS, FULL, UNSEEN, NodeTime, RegionTime,
 _ROWS_A_NODE = 16
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class RankUse:
-    """Of one of a rank's threads."""
+    """Of one of a rank's threads, at one moment."""
 
     thread: Thread
     cpu: int
@@ -32,37 +33,39 @@ class RankUse:
     def rank(self) -> Rank:
         return self.thread.rank
 
-    @property
+    @cached_property
     def began(self) -> float:
         """When MPI_Init returned."""
-        return min(float(self.use["began"]) + (0.0 if self.use["entered"] else self.total(ENTERING)), self.until)
+        return min(float(self.use["began"]) + (0.0 if self.use["entered"] else self.totals[ENTERING]), self.until)
 
-    @property
+    @cached_property
     def until(self) -> float:
         """When MPI_Finalize began, or else the end of its latest event. The last events may have been dropped."""
         totals, until = self.rank.threads.get(self.thread.number or 0), float(self.use["until"])
-        if self.rank.finalized and totals and totals.dropped and (leaving := self.total(LEAVING)):
+        if self.rank.finalized and totals and totals.dropped and (leaving := self.totals[LEAVING]):
             return max(until, self.rank.end_ns * 1e-9 - leaving)
         return until
 
-    @property
+    @cached_property
     def missing(self) -> float:
         """The seconds of the batches that were dropped, or sent before the daemon started."""
         return max(self.until - self.began - float(self.use["seen"]), 0.0)
 
-    def total(self, role: int) -> float:
-        """The seconds that the shim has counted in such calls, whether or not their events came."""
-        if not (totals := self.rank.threads.get(self.thread.number or 0)):
-            return 0.0
-        calls = zip(totals.by_call(), map(use_of, totals.roles), strict=True)
-        return sum(total.seconds for (_, total), its_role in calls if its_role == role)
+    @cached_property
+    def totals(self) -> list[float]:
+        """By role, the seconds that the shim has counted in calls, whether or not their events came."""
+        seconds = [0.0] * (LEAVING + 1)
+        if totals := self.rank.threads.get(self.thread.number or 0):
+            for (_, total), role in zip(totals.by_call(), totals.roles, strict=True):
+                seconds[use_of(role)] += total.seconds
+        return seconds
 
     def missing_in(self, role: int) -> float:
         """The part of `missing` that was in such calls. Dropped batches are taken to be like the others."""
         seen = float(self.use["stretches"][role, SECONDS])
         if self.use["entered"]:
             return self.missing * seen / max(float(self.use["seen"]), 1e-9)
-        return min(max(self.total(role) - seen, 0.0), self.missing)
+        return min(max(self.totals[role] - seen, 0.0), self.missing)
 
     @property
     def useful(self) -> float:
