@@ -11,7 +11,6 @@ import pytest
 from rankwatch.records.scheduled import Task
 from rankwatch.sources import procfs
 from rankwatch.sources.processes import status
-from rankwatch.sources.processes import status
 from rankwatch.sources.processes.private import PrivateFiles
 from rankwatch.sources.processes.slurm import _return_code
 from rankwatch.sources.processes.tasks import TaskSearch

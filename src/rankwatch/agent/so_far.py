@@ -20,6 +20,7 @@ _FRESH_SECONDS = 1.0
 _CPU_SHARE = 0.02  # of a core, for a launch that is asked about without pause
 _ANSWER_SECONDS = 3.0
 _FIRST_AGE_SECONDS, _AGE_RATIO, _LONGEST_PAUSE_SECONDS = 5.0, 1.5, 300.0
+_PAUSE_SECONDS_A_RANK, _RANKS_A_NODE = 0.1, 128  # an account takes 0.4 ms a rank, so large launches skip early ones
 
 
 @dataclass(slots=True)
@@ -69,7 +70,8 @@ class SoFar:
             self._running[key] = known.get(key) or _Running(key, start)
         for subject, one in self._running.items():
             if now - one.began >= one.due_age:
-                one.due_age, one.fresh_until = next_age(now - one.began), -math.inf
+                ranks = min(subject.size, _RANKS_A_NODE) if isinstance(subject, Job) else 0  # alike on all its nodes
+                one.due_age, one.fresh_until = next_age(now - one.began + _PAUSE_SECONDS_A_RANK * ranks), -math.inf
                 due += self._ends_of(subject, one)
                 _log_growth(one)
         while self._questions:
