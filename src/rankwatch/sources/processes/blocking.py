@@ -2,12 +2,10 @@
 
 import os
 import platform
-import weakref
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
 
 from rankwatch.records.processes import STANDARD_OUTPUT
 from rankwatch.sources import cgroups
@@ -68,6 +66,7 @@ class Punctuality:
     def __init__(self) -> None:
         self.is_late = False
         self._queued_seconds = 0.0
+        self._schedstat: int | None = None  # a descriptor, of the thread that first asks
 
     def note_resting(self) -> None:
         self._queued_seconds = self._own_queued_seconds()
@@ -80,13 +79,14 @@ class Punctuality:
         """Of a look. Late ones still count where there are no others."""
         return _LATE_WEIGHT if self.is_late else 1.0
 
-    @cached_property
-    def _schedstat(self) -> int:
-        """Of the thread that first asks."""
-        weakref.finalize(self, os.close, descriptor := os.open(PROC / "thread-self/schedstat", os.O_RDONLY))
-        return descriptor
+    def close(self) -> None:
+        if self._schedstat is not None:
+            os.close(self._schedstat)
+            self._schedstat = None
 
     def _own_queued_seconds(self) -> float:
+        if self._schedstat is None:
+            self._schedstat = os.open(PROC / "thread-self/schedstat", os.O_RDONLY)
         return int(os.pread(self._schedstat, 128, 0).split()[1]) * 1e-9
 
 

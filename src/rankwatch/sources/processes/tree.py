@@ -58,8 +58,8 @@ class ProcessTree:
             uses += self._read([*new, *(pid for pid, due in self._due.items() if due <= now + 0.06)], roots, ranks)
         elif now >= self._next_look:
             self._look()
-        self._let_go(roots)
         self._punctuality.note_resting()
+        self._let_go(roots)
         return uses
 
     def _read(self, pids: list[int], roots: Collection[int], ranks: Collection[int]) -> list[ProcessUse]:
@@ -144,3 +144,4 @@ class ProcessTree:
                 self._exits.exit_of(pid, 0)
             self._followed, self._due, self._kill_counters = {}, {}, {}
             self._ended.clear()
+            self._punctuality.close()
