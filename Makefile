@@ -35,7 +35,7 @@ endef
 
 .PHONY: demo test test-measuring test-alone test-computing test-others test-slurm test-long benchmark lint native
 .PHONY: demo-packages test-packages long-test-packages
-.PHONY: long-others long-measuring long-alone long-computing long-shim
+.PHONY: long-others long-measuring long-alone long-computing long-quiet long-shim
 .PHONY: wheel rpm deb module packaging-packages rpm-packages
 
 demo: .venv/for-demo
@@ -77,16 +77,18 @@ LONG := $(BIN)/pytest -q -m long --durations=10 --failures-at-once
 # These measure, look for their own fault's culprit, or run a Slurm.
 LONG_ALONE := $(addprefix tests/,advice cli deploy lab/campaign sampling sources) $(filter tests/system/%,$(SLURM)) \
 	$(addprefix tests/system/test_,$(addsuffix .py,accidents account accounts_across_hosts answers everything_at_once \
-	hardships install operation packages run running_summary slow_ranks))
+	hardships install operation run running_summary))
+# Even work at idle priority can raise or hide an alert in these.
+LONG_QUIET := tests/system/test_packages.py tests/system/test_slow_ranks.py
 LONG_COMPUTING := $(addprefix tests/,detect judge lab/training store)
 LONG_SHIM := tests/shim tests/system/test_opteron.py
 
 # One part that fails does not stop the others.
 test-long: native long-test-packages
-	$(MAKE) --keep-going --jobs=1 long-others long-measuring long-shim
+	$(MAKE) --keep-going --jobs=1 long-others long-measuring long-quiet long-shim
 
 long-others:
-	$(LONG) -n 4 --dist=loadfile $(addprefix --ignore=,$(LONG_ALONE) $(LONG_COMPUTING) $(LONG_SHIM))
+	$(LONG) -n 4 --dist=loadfile $(addprefix --ignore=,$(LONG_ALONE) $(LONG_COMPUTING) $(LONG_QUIET) $(LONG_SHIM))
 
 long-measuring:
 	$(MAKE) --keep-going --jobs=2 long-alone long-computing
@@ -96,6 +98,9 @@ long-alone:
 
 long-computing:
 	chrt --idle 0 $(LONG) -n 2 --dist=loadfile --no-loadscope-reorder --timeout=3000 $(LONG_COMPUTING)
+
+long-quiet:
+	$(LONG) $(LONG_QUIET)
 
 long-shim:
 	$(LONG) -n 3 --dist=loadgroup $(LONG_SHIM)
