@@ -40,7 +40,15 @@ def test_replay_gives_the_same_alerts(environment):
 
 def test_the_daemon_follows_a_job_and_its_shim_to_the_end(environment, habits, socket_path):
     log = socket_path.with_name("log")
-    flags = ["--socket", socket_path, "--publish", "tcp://127.0.0.1:*", "--metrics", "127.0.0.1:0"]
+    # The emulator cannot ask who owns a TCP connection, and a stranger is not told of a job's end.
+    flags = [
+        "--socket",
+        socket_path,
+        "--publish",
+        f"ipc://{socket_path.with_name('alerts')}",
+        "--metrics",
+        "127.0.0.1:0",
+    ]
     with log.open("w") as stderr:
         process = subprocess.Popen([*OPTERON, *RANKWATCH, "daemon", *flags], env=environment, stderr=stderr)
     try:

@@ -70,7 +70,7 @@ def process_stat(pid: int) -> ProcessStat:
         reaped_seconds=(int(fields[13]) + int(fields[14])) * TICK_SECONDS,
         threads=int(fields[17]),
         started_ticks=int(fields[19]),
-        wait_status=int(fields[49]),
+        wait_status=int(fields[49]) if len(fields) > 49 else 0,  # QEMU gives a process a shorter line for itself
         traceable=fields[32] != b"0",
     )
 
