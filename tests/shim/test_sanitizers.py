@@ -40,8 +40,8 @@ def test_a_sanitizer_finds_nothing(sanitizer, tmp_path):
     environment = os.environ | SETTINGS | options | {"PRELOAD_UNDER_TEST": f"{runtime}:{shim}:{starter}"}
     tests = Path(__file__).parent
     flags = ["-qx", "--tb=short", "--basetemp", tmp_path / "inner"]
-    if sanitizer != "undefined":  # the others end any program that uses RTLD_DEEPBIND
-        flags += ["-k", "not test_every_route_to_a_call_is_seen_in_plugins[deep-no_plt]"]
+    if sanitizer != "undefined":  # the others wrap dlopen, refuse RTLD_DEEPBIND and lose the caller's run path
+        flags += ["-k", "not (deep-no_plt or callers_run_path)"]
     result = subprocess.run([sys.executable, "-m", "pytest", *flags, tests], env=environment)
     assert findings(tmp_path, sanitizer) == []
     assert result.returncode == 0
