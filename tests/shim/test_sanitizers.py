@@ -11,7 +11,7 @@ import pytest
 
 from rigs.service import ROOT
 
-SANITIZERS = {"address": "libasan.so", "undefined": "libubsan.so", "thread": "libtsan.so"}
+SANITIZERS = {"thread": "libtsan.so", "address": "libasan.so", "undefined": "libubsan.so"}  # the slowest first
 SETTINGS = {"UCX_MEM_EVENTS": "no"}  # UCX's hooks crash any program under ThreadSanitizer
 OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0", "UBSAN_OPTIONS": "print_stacktrace=1", "TSAN_OPTIONS": "exitcode=0"}
 IN_OPEN_MPI = "interceptor_via_fun:orte_rml_oob_send_buffer_nb\n"  # its launcher reads freed memory at an abort
