@@ -93,7 +93,7 @@ with open("out.dat", "wb", buffering=0) as file:
         for _ in range(1000):
             file.write(b"y" * 100)
         time.sleep(0.004)
-    while not (os.path.exists("s.json") and (json.load(open("s.json"))["io"] or {}).get("written_bytes", 0) >= 1e7):
+    while not (os.path.exists("s.json") and (json.load(open("s.json"))["io"] or {}).get("written_bytes", 0) > 9.9e6):
         time.sleep(0.05)  # until `run` has read this process with its file open
 print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 raise SystemExit(4)

@@ -57,9 +57,9 @@ def test_each_task_of_an_array_is_a_job(cluster, program):
 
 
 def test_the_parts_of_a_heterogeneous_job_are_one_job(cluster, program):
-    (script := cluster.home / "parts.sh").write_text(
-        f"#!/bin/sh\nsrun {program} 0.1 : {program} 0.1; srun --het-group=1 {program} 0.1"
-    )
+    # After such a step has ended, the srun of Slurm 22.05 now and then waits for ever in pmixp_abort_agent_stop.
+    together = f"timeout --foreground -s KILL 40 srun {program} 0.1 : {program} 0.1"
+    (script := cluster.home / "parts.sh").write_text(f"#!/bin/sh\n{together}; srun --het-group=1 {program} 0.1")
     job = cluster.run("sbatch", "--parsable", "--nodelist=n1", ":", "--nodelist=n2", script)
     assert cluster.output(job) == ""
     ends = sorted((end["host"], end["profile"]["ranks"]) for end in cluster.ends(job, 3))

@@ -150,8 +150,9 @@ class FunctionTimes:
         self._python_seconds, self._unread_seconds = self._python_seconds + stack.seconds, 0.0
         line = (frames[own], frames[own - 1]) if own else frames[:1]
         _count(self._python, _Entry(stack.activity, line, stack.places[own]), stack.seconds)
-        if script := next((one.path for one in reversed(frames) if not _starts_scripts(one.path)), None):
-            _count(self._scripts, script, stack.seconds, MAX_KEPT_A_RANK)
+        outermost = next((one for one in reversed(frames) if not _starts_scripts(one.path)), None)
+        if outermost and outermost.name == "<module>" and not outermost.path.startswith("<"):  # no thread, nor `-c`
+            _count(self._scripts, outermost.path, stack.seconds, MAX_KEPT_A_RANK)
         if self._keep_stacks:
             _count(self._python_stacks, _Entry(stack.activity, frames), stack.seconds, halve=_folded)
 
@@ -299,4 +300,4 @@ def _by_frames(sums: Mapping[_Entry, float]) -> dict[_Entry, float]:
 
 
 def _starts_scripts(path: str) -> bool:
-    return path.startswith("<") or path.endswith("/runpy.py") or "/mpi4py/" in path
+    return path.startswith("<frozen") or path.endswith("/runpy.py") or "/mpi4py/" in path
