@@ -90,20 +90,26 @@ def test_an_mpi_call_that_a_library_makes_is_placed_at_the_users_line(tmp_path):
     assert place(replace(region, offset=200)) == "MPI_Barrier at h5+0xc8"
 
 
-def python_job(folder, second_line, mpi_seconds):
+def python_job(folder, second_line, mpi_seconds, caller=None):
     """Of its 20 s, 14 are at the script's second line, and 6 at its first."""
     (script := folder / "run.py").write_text(f"x = work()\n{second_line}\n")
     os.utime(script, (0, 0))
     names = [Function("step", str(script)), Function("run", "<frozen runpy>"), Function("eval", "/none/python3.11")]
+    names.append(caller or Function("<module>", str(script)))
     activities = [Activity.MPI] * (10 * mpi_seconds) + [Activity.COMPUTING] * (200 - 10 * mpi_seconds)
     native = [Stack(1, 1, activity, 0.1, (2,), (0,)) for activity in activities]
-    lines = [Stack(1, 1, Activity.COMPUTING, seconds, (0, 1), (line, 88), 0) for line, seconds in ((1, 6), (2, 14))]
+    lines = [Stack(1, 1, Activity.COMPUTING, seconds, (0, 3, 1), (line, 3, 88), 0) for line, seconds in ((1, 6), (2, 14))]
     (times := FunctionTimes()).add(StackSamples(0, [], None, names, native, lines), {1: 0})
     end = Launch().run(10, lambda *_: Step(0.1)).end()
     return replace(
         end, uid=os.getuid(), program="python3.11", accounts=[replace(end.accounts[0], functions=times.profile())],
         profile=replace(end.profile, calls={"MPI_Barrier": CallTotal(100, mpi_seconds, 0)}),
     )  # fmt: skip
+
+
+@pytest.mark.parametrize("caller", [Function("<module>", "<string>"), Function("_bootstrap", "/lib/threading.py")])
+def test_a_python_job_is_not_named_after_what_a_thread_or_a_command_line_calls(tmp_path, caller):
+    assert summarise([python_job(tmp_path, "", 0, caller)], []).program == "python3.11"
 
 
 def test_a_python_job_is_named_after_its_script(tmp_path):
