@@ -127,6 +127,8 @@ def hang_trials(hosts, mpi, chance):
     for way, (reason, offsets) in HANGS.items():
         odd = chance.randrange(1, size)
         ranks = {None: range(size), "0 too": (0, odd)}.get(offsets) or [(odd + offset) % size for offset in offsets]
+        if reason == "mismatched_collectives" and size == 2:  # neither is the odd one
+            ranks = range(size)
         job = Job(hosts, mpi, f"ring {way} 1 {odd}", None)
         alert, _ = job.wait_for(lambda one: one["type"] == "hang", HANG_SECONDS + 3)
         told = alert and (alert["evidence"].get("reason"), alert["ranks"])

@@ -98,7 +98,7 @@ def python_job(folder, second_line, mpi_seconds, caller=None):
     names.append(caller or Function("<module>", str(script)))
     activities = [Activity.MPI] * (10 * mpi_seconds) + [Activity.COMPUTING] * (200 - 10 * mpi_seconds)
     native = [Stack(1, 1, activity, 0.1, (2,), (0,)) for activity in activities]
-    lines = [Stack(1, 1, Activity.COMPUTING, seconds, (0, 3, 1), (line, 3, 88), 0) for line, seconds in ((1, 6), (2, 14))]
+    lines = [Stack(1, 1, Activity.COMPUTING, spent, (0, 3, 1), (line, 3, 88), 0) for line, spent in ((1, 6), (2, 14))]
     (times := FunctionTimes()).add(StackSamples(0, [], None, names, native, lines), {1: 0})
     end = Launch().run(10, lambda *_: Step(0.1)).end()
     return replace(
