@@ -161,8 +161,14 @@ def test_one_users_flood_hides_no_fault_of_another(habits, socket_path, tmp_path
     assert [(run["uid"], run["program"]) for run in story["running"]] == [(0, "habits")]
 
 
-@pytest.mark.parametrize("jobs", [1000, pytest.param(10_000, marks=pytest.mark.long)])
-def test_after_many_short_jobs_memory_descriptors_and_series_are_back_at_their_base(socket_path, tmp_path, jobs):
+@pytest.mark.parametrize(
+    ("first", "jobs", "mebibytes"), [(500, 1000, 16), pytest.param(5000, 10_000, 4, marks=pytest.mark.long)]
+)
+def test_after_many_short_jobs_memory_descriptors_and_series_are_back_at_their_base(
+    socket_path, tmp_path, first, jobs, mebibytes
+):
+    """The daemon's queues and caches grow by about 16 MiB until they are full, which takes some 4,000 jobs."""
+
     def run(numbers):
         for number in numbers:
             if number % 50:
@@ -183,13 +189,13 @@ def test_after_many_short_jobs_memory_descriptors_and_series_are_back_at_their_b
     (tmp_path / "c.toml").write_text("cpu_budget = 1")
     with running_daemon(socket_path, "--state", tmp_path, "--config", tmp_path / "c.toml") as daemon:
         base_descriptors, base_series = descriptors(), series()
-        run(range(500))
+        run(range(first))
         base_memory = resident_bytes(daemon)
-        run(range(500, 500 + jobs))
+        run(range(first, first + jobs))
         assert (daemon.metric("rankwatch_jobs"), series()) == (0, base_series)
         wait_until(lambda: descriptors() <= base_descriptors)
-        assert resident_bytes(daemon) - base_memory < 16 << 20
-        wait_until(lambda: len(stored(tmp_path)) == 500 + jobs)
+        assert resident_bytes(daemon) - base_memory < mebibytes << 20
+        wait_until(lambda: len(stored(tmp_path)) == first + jobs)
 
 
 @pytest.mark.long
