@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from rankwatch.detect import engine
 from rankwatch.detect.engine import Rejected
 from rankwatch.observe.state import quotas
-from rankwatch.records.inputs import Exited, Received
+from rankwatch.records.inputs import AccountWanted, Exited, Received
+from rankwatch.records.node_summary import NodeSummary
 from rankwatch.records.profile import CallTotal, JobEnd
 from rigs.scenes import FakeRank, Scene, batch, ns, period, reading
 
@@ -55,6 +56,14 @@ def test_a_rank_ends_when_it_finalized_and_not_when_a_late_daemon_noticed_its_ex
         scene.feed(rank.send(1, last=True, finalized=True))
     (end,) = scene.run(1).of_kind(JobEnd)
     assert end.end - end.start == pytest.approx(1.1)
+
+
+def test_a_judges_question_is_an_input_so_that_a_replay_reports_when_the_node_did():
+    scene = Scene()
+    scene.engine.summarise()
+    (first,) = scene.run(1).of_kind(NodeSummary)
+    scene.feed(AccountWanted(first.part))
+    assert [bool(one.so_far) for one in scene.run(0.1).of_kind(NodeSummary)] == [False, True]
 
 
 def test_batches_that_come_after_a_ranks_exit_do_not_keep_its_alert_open():

@@ -16,7 +16,7 @@ from rankwatch.detect.warm_up import warm_up
 from rankwatch.judge.core.embedded import LocalJudge
 from rankwatch.log import log
 from rankwatch.records.finding import Requests
-from rankwatch.records.inputs import Input, Positions, Received, Stop, Tick
+from rankwatch.records.inputs import AccountWanted, Input, Positions, Received, Stop, Tick
 from rankwatch.records.model import Model
 from rankwatch.records.node_summary import NodeRequest
 from rankwatch.records.processes import Command
@@ -134,11 +134,16 @@ class Watcher:
 
     def report_to_judge(self) -> Callable[[NodeRequest], None]:
         """From now on its outputs include summaries. Returns what obeys the judge."""
-        summaries = self.engine.summarise()
+        self.engine.summarise()
         self.sensors.append(network := NetworkSensor())
-        return lambda request: (
-            network.handle_request(request) if request.so_far_of is None else summaries.ask_so_far(request.so_far_of)
-        )
+
+        def obey(request: NodeRequest) -> None:
+            if request.so_far_of is None:
+                network.handle_request(request)
+            else:
+                self._feed(AccountWanted(request.so_far_of))
+
+        return obey
 
     def abandon_jobs(self) -> list[Output]:
         """Ends every job, whether or not its ranks still run. The budget ends too, since its user is now waiting."""

@@ -41,6 +41,7 @@ from rankwatch.observe.state.validation import check_rows
 from rankwatch.records.alert import MAX_REGIONS, Alert, AlertState, FaultType
 from rankwatch.records.finding import Finding, Requests
 from rankwatch.records.inputs import (
+    AccountWanted,
     Exited,
     Hardware,
     Input,
@@ -167,6 +168,8 @@ class Engine:
             case Network() | PeerWaits() if self._summaries:
                 with self.boundary.around(Component.SENSOR, "summaries"):
                     self._summaries.take(record)
+            case AccountWanted(part) if self._summaries:
+                self._summaries.ask_so_far(part)
             case Command() | NewTasks() | Processes() | StackSamples():
                 with self.boundary.around(Component.SENSOR, "accounts"):
                     self.accounts.take(record)

@@ -208,6 +208,12 @@ class Heard(Struct, frozen=True, tag="heard"):
     payload: bytes
 
 
+class AccountWanted(Struct, frozen=True, tag="account_wanted"):
+    """A judge asks for a launch's account so far, which brings this node's next report forward."""
+
+    part: int
+
+
 class Exited(Struct, frozen=True, tag="exited"):
     pid: int
 
@@ -230,6 +236,7 @@ Input = (
     | NewTasks
     | Network
     | Heard
+    | AccountWanted
     | Exited
     | Stop
 )
